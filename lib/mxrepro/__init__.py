@@ -1,0 +1,18 @@
+"""Vision papers reproduced on MXNet, run from experiment YAMLs."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mxrepro.api import load
+
+__version__ = "0.1.0"
+__all__ = ["load"]
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that `mxrepro.core.metric` and the like bring in nothing else.
+    if name == "load":
+        from mxrepro.api import load
+
+        return load
+    raise AttributeError(f"module 'mxrepro' has no attribute {name!r}")

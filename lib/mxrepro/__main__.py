@@ -1,0 +1,5 @@
+"""`python -m mxrepro`."""
+
+from mxrepro.cli import main
+
+raise SystemExit(main())

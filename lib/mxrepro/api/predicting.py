@@ -1,0 +1,70 @@
+"""A trained model, ready for inputs of one's own."""
+
+from pathlib import Path
+
+import numpy as np
+from easydict import EasyDict
+
+from mxrepro.config import Overrides, config_from_settings, load_config
+from mxrepro.core.restore import fit_config
+from mxrepro.core.run_folder import RunFolder
+from mxrepro.errors import WeightsError
+from mxrepro.models import model_class
+from mxrepro.structures import Prediction, Sample
+from mxrepro.utils import runtime
+from mxrepro.utils.checkpoint_file import Checkpoint, read_checkpoint
+from mxrepro.utils.files import StrPath
+from mxrepro.utils.picture_file import as_bgr
+
+
+class Predictor:
+    """A model with its weights. Use it from one thread at a time."""
+
+    def __init__(self, cfg: EasyDict, checkpoint: Checkpoint) -> None:
+        runtime.start()
+        self.model = model_class(cfg.symbol)(fit_config(cfg, checkpoint))
+        first_gpu = cfg.gpus.partition(",")[0]
+        self.runner = self.model.runner(runtime.devices(first_gpu)[0], checkpoint)
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names, the background first."""
+        return self.model.classes
+
+    def predict(self, source: StrPath | np.ndarray | Sample, threshold: float = 0) -> Prediction:
+        """Return what scores more than `threshold` in a file, or in (H, W, 3) B, G, R pixels."""
+        if isinstance(source, np.ndarray):
+            source = Sample("array", as_bgr(source))
+        sample = source if isinstance(source, Sample) else self.model.read(Path(source))
+        inputs = self.model.test_inputs(sample)
+        return self.model.decode(self.runner.forward(inputs), inputs, sample).above(threshold)
+
+
+def open_model(
+    path: StrPath, cfg: StrPath | None = None, overrides: Overrides = None
+) -> tuple[EasyDict, Checkpoint]:
+    """Return the settings and weights that `load` would use."""
+    config = load_config(cfg, overrides) if cfg else None
+    path = Path(path).expanduser()
+    run = RunFolder.find(path) if path.is_dir() else None
+    checkpoint = read_checkpoint(
+        run.choose(config.TEST.test_epoch if config else "auto") if run else path
+    )
+    if config:
+        return config, checkpoint
+    if not checkpoint.record:
+        raise WeightsError(f"{checkpoint.path}: carries no settings; give its YAML with --cfg")
+    # The epoch that the recipe meant to test may not have been reached; an override still counts.
+    settings = checkpoint.record.settings | {"TEST.test_epoch": "auto"}
+    config = config_from_settings(settings, checkpoint.path, overrides)
+    if run and (chosen := run.choose(config.TEST.test_epoch)) != checkpoint.path:
+        checkpoint = read_checkpoint(chosen)
+    return config, checkpoint
+
+
+def load(path: StrPath, cfg: StrPath | None = None, overrides: Overrides = None) -> Predictor:
+    """Load a run's folder or a `.params` file.
+
+    Our checkpoints carry their settings. The original's need `cfg`, their YAML.
+    """
+    return Predictor(*open_model(path, cfg, overrides))

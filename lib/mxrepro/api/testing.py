@@ -1,0 +1,54 @@
+"""Scoring a trained model on a recipe's test set."""
+
+import json
+import logging
+import pprint
+
+from easydict import EasyDict
+
+from mxrepro.api.predicting import Predictor
+from mxrepro.core.run_folder import RunFolder, set_folder
+from mxrepro.core.tester import score_set
+from mxrepro.dataset import open_set
+from mxrepro.dataset.checking import require_sound
+from mxrepro.errors import ConfigError
+from mxrepro.report.overlay import DEFAULT_THRESHOLD, save_overlay
+from mxrepro.structures import Prediction, Sample, Scores
+from mxrepro.utils.checkpoint_file import Checkpoint, read_checkpoint
+from mxrepro.utils.console import log_to_file
+from mxrepro.utils.files import file_name, locked, write_text
+
+logger = logging.getLogger(__name__)
+
+
+def evaluate(
+    cfg: EasyDict, checkpoint: Checkpoint | None = None, vis: bool = False, shuffle: bool = False
+) -> Scores:
+    """Score `checkpoint`, or else the recipe's own, and write the results files.
+
+    `vis` also saves each picture with its detections.
+    """
+    image_set = cfg.dataset.test_image_set
+    if not image_set:
+        raise ConfigError(f"{cfg.name}: dataset.test_image_set is empty; name the set to score")
+    checkpoint = checkpoint or read_checkpoint(RunFolder.of(cfg).choose(cfg.TEST.test_epoch))
+    imdb, out_dir = open_set(cfg, image_set), set_folder(cfg, image_set)
+    require_sound([imdb])
+    predictor = Predictor(cfg, checkpoint)
+
+    def show(sample: Sample, prediction: Prediction) -> None:
+        path = out_dir / "vis" / f"{file_name(sample.id)}.jpg"
+        save_overlay(path, sample, prediction.above(DEFAULT_THRESHOLD))
+
+    with locked(out_dir, "testing"), log_to_file(out_dir, cfg.name):
+        logger.debug("testing cfg:%s\n", pprint.pformat(predictor.model.cfg))
+        logger.info('Testing "%s" on %s', checkpoint.path, image_set)
+        scores = score_set(
+            predictor.model, predictor.runner, imdb, out_dir, show if vis else None, shuffle
+        )
+        write_text(out_dir / "scores.json", json.dumps(scores, indent=1) + "\n")
+        if scores:
+            logger.info("evaluate detections: \n%s", imdb.report(scores))
+        if vis:
+            logger.info("Pictures with their detections are in %s", out_dir / "vis")
+    return scores

@@ -1,0 +1,91 @@
+"""Training from a recipe."""
+
+import logging
+import pprint
+from pathlib import Path
+
+from easydict import EasyDict
+
+from mxrepro.config import dump_config
+from mxrepro.core.loader import TrainLoader
+from mxrepro.core.restore import fit_config, resume_point, resume_position
+from mxrepro.core.run_folder import RunFolder
+from mxrepro.core.trainer import Trainer
+from mxrepro.dataset import IMDB, open_set, open_training_sets
+from mxrepro.dataset.checking import require_sound, shared_pictures
+from mxrepro.errors import ConfigError, DataError
+from mxrepro.models import model_class
+from mxrepro.utils import runtime
+from mxrepro.utils.checkpoint_file import Checkpoint
+from mxrepro.utils.console import log_to_file
+from mxrepro.utils.files import locked, write_text
+
+logger = logging.getLogger(__name__)
+
+
+def train(cfg: EasyDict, resume: bool = False, restart: bool = False) -> Path:
+    """Train as `cfg` says, and return the folder of the checkpoints.
+
+    `resume` goes on from the newest checkpoint; `restart` moves an earlier run's aside.
+    """
+    require_schedule(cfg)
+    runtime.start()
+    folder = RunFolder.of(cfg)
+    with locked(folder.path, "training"), log_to_file(folder.path, cfg.name):
+        checkpoint = resume_point(cfg, folder, resume, restart)
+        imdbs, validation = _checked_sets(cfg)
+        if checkpoint:
+            model = model_class(cfg.symbol)(fit_config(cfg, checkpoint))
+            loader = TrainLoader(model, model.train_entries(imdbs))
+            saved = next(p for p, path in folder.checkpoints().items() if path == checkpoint.path)
+            start = resume_position(model.cfg, checkpoint, saved, loader.updates)
+            state = folder.optimizer_state(checkpoint)
+        else:
+            model, weights = model_class(cfg.symbol).start(cfg)
+            loader = TrainLoader(model, model.train_entries(imdbs))
+            checkpoint, state = Checkpoint(Path(cfg.name), weights, None), {}
+            saved, start = (-1, 0), (0, 0)
+            del weights
+        logger.debug("training config:%s\n", pprint.pformat(model.cfg))
+        devices = runtime.devices(cfg.gpus)
+        learner = model.learner(devices, checkpoint, state)
+        del checkpoint, state  # The learner has its own copies.
+        logger.info(
+            "Training on %s: %d epochs of %d updates, each the sum of %d",
+            ", ".join(map(str, devices)),
+            cfg.TRAIN.end_epoch,
+            loader.updates,
+            loader.per_update,
+        )
+        folder.set_aside(after=saved)
+        write_text(folder.path / "config.yaml", dump_config(model.cfg))
+        write_text(folder.path / f"{folder.prefix}-symbol.json", learner.graph())
+        Trainer(loader, learner, folder, start, devices, validation).run()
+    return folder.path
+
+
+def require_schedule(cfg: EasyDict) -> None:
+    for key in ("lr", "end_epoch"):
+        if not cfg.TRAIN[key]:
+            raise ConfigError(f"{cfg.name}: TRAIN.{key} is 0, so nothing would be learnt; set it")
+
+
+def _checked_sets(cfg: EasyDict) -> tuple[list[IMDB], IMDB | None]:
+    """Open the training and validation sets, having read them and the test set through."""
+    imdbs, held_out = open_training_sets(cfg), {}
+    doubts = require_sound(imdbs)
+    for key in ("val_image_set", "test_image_set"):
+        if cfg.dataset[key]:
+            try:
+                held_out[key] = open_set(cfg, cfg.dataset[key])
+                doubts += require_sound([held_out[key]])
+            except DataError as error:
+                raise DataError(f"{error}; or train without it: --set dataset.{key}=") from error
+    validation = held_out.get("val_image_set")
+    if validation and not validation.labelled:
+        raise DataError(f"{validation.image_set}: has no annotations; validate on another set")
+    if doubts:
+        logger.warning("%s (`mxrepro check` lists all %d doubts)", doubts[0], len(doubts))
+    for overlap in shared_pictures(imdbs, list(held_out.values())):
+        logger.warning("%s", overlap)
+    return imdbs, validation

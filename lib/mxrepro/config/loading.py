@@ -1,0 +1,174 @@
+"""Finding recipes and merging them into one checked configuration."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+from easydict import EasyDict
+
+from mxrepro.config.schema import Setting, model_of, nearest, schemas, standard_classes
+from mxrepro.config.yaml_text import parse_yaml
+from mxrepro.errors import ConfigError
+from mxrepro.utils.files import MEGABYTE, StrPath, read_bytes
+
+Overrides = Sequence[str] | Mapping[str, Any] | None
+MAX_BYTES = MEGABYTE
+MAX_PARENTS = 8
+
+
+class _Layer(NamedTuple):
+    source: str
+    values: dict[str, Any]
+
+
+def shipped_recipes() -> dict[str, Path]:
+    """Return the recipes that come with the package, as `<model>/<name>`."""
+    root = Path(str(resources.files("mxrepro.experiments")))
+    return {f"{p.parent.parent.name}/{p.stem}": p for p in sorted(root.glob("*/cfgs/*.yaml"))}
+
+
+def find_recipe(name: StrPath, folder: Path = Path()) -> Path:
+    """Return the file that a path, taken from `folder`, or a `<model>/<name>` stands for."""
+    path = folder / Path(name).expanduser()
+    if path.is_file():
+        return path
+    recipes = shipped_recipes()
+    key = str(name).removesuffix(".yaml")
+    if key not in recipes:
+        raise ConfigError(
+            f"{name}: no such file or shipped recipe; the nearest recipe is {nearest(key, recipes)}"
+        )
+    return recipes[key]
+
+
+def load_config(path: StrPath, overrides: Overrides = None) -> EasyDict:
+    """Return the settings of a recipe, with attribute and dictionary access.
+
+    `path` is a YAML file or a shipped `<model>/<name>`. `overrides` is a list of
+    `KEY=value` with YAML values, or a mapping from dotted keys to values.
+    """
+    file = find_recipe(path)
+    layers = _recipe_layers(file)
+    layers[-1].values.setdefault("name", file.stem)
+    return _merge(layers + _override_layers(overrides))
+
+
+def config_from_settings(
+    settings: Mapping[str, Any], source: object, overrides: Overrides = None
+) -> EasyDict:
+    """Return the configuration of nested `settings`, such as a checkpoint holds."""
+    return _merge([_Layer(str(source), flatten(settings)), *_override_layers(overrides)])
+
+
+def dump_config(settings: Mapping[str, Any]) -> str:
+    """Return settings as YAML that `load_config` reads back."""
+    plain = json.loads(json.dumps(settings))
+    return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, default_flow_style=None)
+
+
+def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """Return nested settings by dotted key."""
+
+    def leaves(branch: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, value in branch.items():
+            if isinstance(value, Mapping):
+                yield from leaves(value, f"{prefix}{key}.")
+            else:
+                yield f"{prefix}{key}", value
+
+    return dict(leaves(tree, ""))
+
+
+def nest(values: Mapping[str, Any]) -> EasyDict:
+    """Undo `flatten`."""
+    tree: dict[str, Any] = {}
+    for key, value in values.items():
+        *sections, leaf = key.split(".")
+        branch = tree
+        for section in sections:
+            branch = branch.setdefault(section, {})
+        branch[leaf] = value
+    return EasyDict(tree)
+
+
+def _recipe_layers(file: Path) -> list[_Layer]:
+    """Return a recipe behind the chain of recipes that its `base` names."""
+    layers: list[_Layer] = []
+    while len(layers) <= MAX_PARENTS:
+        tree = parse_yaml(read_bytes(file, MAX_BYTES, ConfigError), file)
+        if not isinstance(tree, dict):
+            raise ConfigError(f"{file}: holds no settings; a recipe has lines of 'key: value'")
+        base = tree.pop("base", None)
+        layers.insert(0, _Layer(str(file), flatten(tree)))
+        if not base:
+            return layers
+        try:
+            file = find_recipe(str(base), file.parent)
+        except ConfigError as error:
+            raise ConfigError(f"{file}: base {error}") from error
+    raise ConfigError(f"{file}: 'base' goes in a circle, or past the limit of {MAX_PARENTS} files")
+
+
+def _override_layers(overrides: Overrides) -> list[_Layer]:
+    if isinstance(overrides, Mapping):
+        return [_Layer("overrides", flatten(overrides))]
+    values = {}
+    for item in [overrides] if isinstance(overrides, str) else overrides or ():
+        key, equals, text = item.partition("=")
+        if not equals:
+            raise ConfigError(f"--set {item}: has no value; write KEY=value")
+        values |= flatten({key.strip(): parse_yaml(text, f"--set {item}")})
+    return [_Layer("--set", values)]
+
+
+def _schema_for(layers: list[_Layer]) -> Mapping[str, Setting]:
+    named = [layer for layer in layers if "symbol" in layer.values]
+    symbol = str(named[-1].values["symbol"]) if named else ""
+    if model := model_of(symbol):
+        return schemas()[model]
+    known = [name for schema in schemas().values() for name in schema["symbol"].choices]
+    problem = (
+        f"{named[-1].source}: unknown symbol {symbol!r}"
+        if named
+        else f"{layers[0].source}: no symbol"
+    )
+    raise ConfigError(f"{problem}; set symbol to one of {', '.join(known)}")
+
+
+def _merge(layers: list[_Layer]) -> EasyDict:
+    schema = _schema_for(layers)
+    values = {key: setting.convert(setting.default) for key, setting in schema.items()}
+    counted_in = ""
+    for source, layer in layers:
+        for key, raw in layer.items():
+            if key in schema:
+                try:
+                    values[key] = schema[key].convert(raw)
+                except ValueError as error:
+                    raise ConfigError(f"{source}: {key} is {raw!r:.80}; {error}") from error
+            elif not any(known.startswith(f"{key}.") for known in schema):
+                raise ConfigError(
+                    f"{source}: unknown key {key}; did you mean {nearest(key, schema)}?"
+                )
+            elif raw is not None:
+                raise ConfigError(
+                    f"{source}: {key} is {raw!r:.80}; it is a section: put keys in it"
+                )
+        # New class names replace a count that came before them.
+        if "dataset.NUM_CLASSES" in layer or "dataset.classes" in layer:
+            counted_in = source if "dataset.NUM_CLASSES" in layer else ""
+
+    for key, setting in schema.items():
+        if setting.count_of:
+            values[key] = math.prod(len(values[other]) for other in setting.count_of)
+    classes = values["dataset.classes"] or list(standard_classes()[values["dataset.dataset"]])
+    if counted_in and values["dataset.NUM_CLASSES"] != len(classes) + 1:
+        raise ConfigError(
+            f"{counted_in}: dataset.NUM_CLASSES is {values['dataset.NUM_CLASSES']}, but there are "
+            f"{len(classes)} class names and the background; list yours in dataset.classes"
+        )
+    return nest(values | {"dataset.classes": classes, "dataset.NUM_CLASSES": len(classes) + 1})

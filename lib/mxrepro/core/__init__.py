@@ -1,0 +1,1 @@
+"""The engine that trains and tests every model."""

@@ -1,0 +1,71 @@
+"""Reading every file of a set before any work depends on it."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mxrepro.dataset.imdb import IMDB
+from mxrepro.errors import DataError
+from mxrepro.utils.console import progress
+from mxrepro.utils.parallel import prefetch
+from mxrepro.utils.runtime import thread_count
+
+
+@dataclass
+class Findings:
+    """`faults` stop a run and `doubts` do not. `sound` lists the samples without a fault."""
+
+    faults: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    sound: list[int] = field(default_factory=list)
+
+
+def inspect_set(imdb: IMDB) -> Findings:
+    def inspect(index: int) -> list[str] | DataError:
+        try:
+            return imdb.inspect(index)
+        except DataError as error:
+            return error
+
+    findings = Findings(doubts=imdb.remarks())
+    results = prefetch(inspect, range(len(imdb)), min(thread_count(), 8))
+    for index, result in enumerate(progress(results, "checking", len(imdb))):
+        if isinstance(result, DataError):
+            findings.faults.append(str(result))
+        else:
+            findings.doubts += result
+            findings.sound.append(index)
+    return findings
+
+
+def require_sound(imdbs: Sequence[IMDB]) -> list[str]:
+    """Raise the first fault in any of the sets; return their doubts."""
+    findings = [inspect_set(imdb) for imdb in imdbs]
+    if faults := [fault for found in findings for fault in found.faults]:
+        more = f" (`mxrepro check` lists {len(faults) - 1} more)" if len(faults) > 1 else ""
+        raise DataError(faults[0] + more)
+    return [doubt for found in findings for doubt in found.doubts]
+
+
+def shared_pictures(training: Sequence[IMDB], held_out: Sequence[IMDB]) -> Iterator[str]:
+    """Tell of each held-out set that shares an input, or a copy of one, with a set before it."""
+    by_size: dict[int, list[tuple[int, Path]]] = defaultdict(list)
+    imdbs = [*training, *held_out]
+    for number, imdb in enumerate(imdbs):
+        for path in map(imdb.source, range(len(imdb))):
+            by_size[path.stat().st_size].append((number, path))
+    shared: dict[tuple[int, int], list[Path]] = defaultdict(list)
+    # Only files of equal size need reading.
+    for files in (files for files in by_size.values() if files[0][0] != files[-1][0]):
+        first_seen: dict[bytes, int] = {}
+        for number, path in files:
+            first = first_seen.setdefault(hashlib.sha256(path.read_bytes()).digest(), number)
+            if first != number and number >= len(training):
+                shared[first, number].append(path)
+    for (first, number), paths in shared.items():
+        yield (
+            f"{imdbs[number].image_set}: {len(paths)} of its pictures, such as {paths[0]}, are in "
+            f"{imdbs[first].image_set} too, so its score will be too high"
+        )

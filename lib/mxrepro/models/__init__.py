@@ -1,0 +1,18 @@
+"""The models, by the name of the folder that holds each one's `defaults.yaml`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from mxrepro.config.schema import model_of
+
+if TYPE_CHECKING:
+    from mxrepro.core.model import Model
+
+# Names, not classes, so that using one model does not import the others' libraries.
+MODELS = {"rfcn": "RFCN"}
+
+
+def model_class(name: str) -> "type[Model]":
+    """Return the class of a model, given its name or one of its `symbol` values."""
+    name = model_of(name) or name
+    return getattr(import_module(f"mxrepro.models.{name}.model"), MODELS[name])

@@ -1,0 +1,1 @@
+"""R-FCN (Dai, Li, He and Sun, 2016)."""

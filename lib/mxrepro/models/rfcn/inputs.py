@@ -1,0 +1,68 @@
+"""From samples to the inputs of R-FCN's graphs."""
+
+import numpy as np
+from easydict import EasyDict
+
+from mxrepro.bbox.bbox_transform import clip_boxes, mirror_boxes
+from mxrepro.rpn.rpn import assign_anchor, labelled_cells
+from mxrepro.structures import Arrays, Sample
+from mxrepro.symbols.resnet import ResNet
+from mxrepro.symbols.resnet_v1_101_rfcn import STRIDE
+from mxrepro.utils.augment import jitter_colors, zoom
+from mxrepro.utils.image import resize, transform
+
+_MIN_SIDE = 2 * STRIDE
+# Truth is padded to a multiple of this, so that most pictures share their shapes.
+_TRUTH_ROWS = 16
+
+
+def network_inputs(image: np.ndarray, scale: float, cfg: EasyDict) -> Arrays:
+    """Return `data` and `im_info` for resized pixels."""
+    height, width = image.shape[:2]
+    data = transform(image, cfg.network.PIXEL_MEANS)
+    if min(height, width) < _MIN_SIDE:
+        missing = [(0, max(_MIN_SIDE - side, 0)) for side in (height, width)]
+        data = np.pad(data, [(0, 0), (0, 0), *missing])
+    return {"data": data, "im_info": np.array([[height, width, scale]], np.float32)}
+
+
+def picture_inputs(sample: Sample, cfg: EasyDict, rng: np.random.RandomState) -> Arrays:
+    """Return `data`, `im_info` and the (G, 5) `gt_boxes` of an augmented training picture."""
+    image, truth = sample.image, sample.truth
+    assert truth is not None
+    corners = truth.xyxy[~truth.difficult]
+    if sample.mirrored:
+        image, corners = image[:, ::-1], mirror_boxes(corners, image.shape[1])
+    short, long = cfg.SCALES[rng.randint(len(cfg.SCALES))]
+    image, scale = resize(image, short, long, cfg.network.IMAGE_STRIDE)
+    corners = clip_boxes(np.round(corners * scale), image.shape)
+    boxes = np.column_stack([corners, truth.labels[~truth.difficult]])
+    if cfg.TRAIN.COLOR_JITTER:
+        image = jitter_colors(image, cfg.TRAIN.COLOR_JITTER, rng)
+    if cfg.TRAIN.ZOOM != [1, 1]:
+        image, boxes = zoom(image, boxes, cfg.TRAIN.ZOOM, cfg.network.PIXEL_MEANS, rng)
+    return network_inputs(image, scale, cfg) | {"gt_boxes": boxes.astype(np.float32)}
+
+
+def anchor_targets(
+    inputs: Arrays, cfg: EasyDict, trunk: ResNet, rng: np.random.RandomState
+) -> Arrays:
+    """Return `assign_anchor` of the result of `picture_inputs`."""
+    shape = [trunk.feature_side(side) for side in inputs["data"].shape[2:]]
+    anchors = STRIDE, cfg.network.ANCHOR_SCALES, cfg.network.ANCHOR_RATIOS
+    # In a picture too thin to hold any anchor, those that stick out have to do.
+    for border in (cfg.TRAIN.RPN_ALLOWED_BORDER, np.inf):
+        targets = assign_anchor(
+            shape, inputs["gt_boxes"], inputs["im_info"], cfg, *anchors, border, rng
+        )
+        if (targets["label"] >= 0).any():
+            break
+    return targets
+
+
+def sparse_shard(inputs: Arrays, targets: Arrays, cfg: EasyDict) -> Arrays:
+    """Return the inputs of the `sparse_rpn` training graph."""
+    boxes = inputs["gt_boxes"]
+    rows = _TRUTH_ROWS - len(boxes) % _TRUTH_ROWS
+    padded = np.pad(boxes, ((0, rows), (0, 0)), constant_values=-1)[None]
+    return inputs | {"gt_boxes": padded} | labelled_cells(targets, cfg.TRAIN.RPN_BATCH_SIZE)

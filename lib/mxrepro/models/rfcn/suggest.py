@@ -1,0 +1,58 @@
+"""An R-FCN recipe fitted to a user's boxes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mxrepro.config import load_config
+from mxrepro.dataset.imdb import IMDB
+from mxrepro.symbols.resnet_v1_101_rfcn import STRIDE
+from mxrepro.utils.image import fit_scale
+
+BASE = "rfcn/resnet18_voc07_quick"
+# A box much smaller than two cells of the feature map is hard to find.
+_SMALL_SIDE = 1.5 * STRIDE
+_LARGEST_SCALE = 800
+
+
+def _box_sides(train: IMDB, short: int, long: int) -> np.ndarray:
+    """Return the (N, 2) widths and heights of the boxes as the network would see them."""
+    sides = []
+    for index in range(len(train)):
+        truth, (width, height) = train.truth(index), train.size(index)
+        boxes = truth.xyxy[~truth.difficult]
+        sides.append((boxes[:, 2:] - boxes[:, :2] + 1) * fit_scale(height, width, short, long))
+    return np.vstack(sides)
+
+
+def _spread(values: np.ndarray, step: float, most: int) -> list[float]:
+    """Return values about a factor `step` apart that span the middle of `values`."""
+    low, high = np.quantile(values, [0.05, 0.95])
+    count = int(np.clip(round(math.log(high / low, step)) + 1, 1, most))
+    spread = np.geomspace(low, high, count) if count > 1 else [np.median(values)]
+    return [float(f"{value:.2g}") for value in spread]
+
+
+def suggest_settings(train: IMDB) -> dict[str, Any]:
+    """Return the changes to the quick recipe that suit `train`."""
+    short, long = load_config(BASE).SCALES[0]
+    sides = _box_sides(train, short, long)
+    small = np.quantile(np.sqrt(sides.prod(axis=1)), 0.2)
+    larger = 32 * round(np.clip(short * _SMALL_SIDE / small, short, _LARGEST_SCALE) / 32)
+    short, long = larger, round(long * larger / short)
+    sides = _box_sides(train, short, long)
+
+    # A larger set needs more updates, but fewer passes.
+    entries = 2 * len(train)
+    epochs = max(round(np.clip(130 * math.sqrt(entries), 600, 60_000) / entries), 2)
+    return {
+        "base": BASE,
+        "SCALES": [short, long],
+        "network.ANCHOR_SCALES": _spread((np.sqrt(sides.prod(axis=1)) / STRIDE).clip(1, 64), 2, 5),
+        "network.ANCHOR_RATIOS": _spread((sides[:, 1] / sides[:, 0]).clip(0.1, 10), 2, 4),
+        "TRAIN.end_epoch": epochs,
+        "TRAIN.warmup_step": min(epochs * entries // 10, 500),
+        "TRAIN.KEEP_EMPTY": True,
+        "TRAIN.model_prefix": "rfcn",
+    }

@@ -1,0 +1,1 @@
+"""Operators that run in Python inside a Symbol graph."""

@@ -1,0 +1,52 @@
+"""Detections drawn on their picture."""
+
+import colorsys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from mxrepro.structures import Boxes, Prediction, Sample
+from mxrepro.utils.files import atomic_write
+
+DEFAULT_THRESHOLD = 0.5
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    import matplotlib  # It ships DejaVu Sans, which has far more scripts than Pillow's font.
+
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+
+
+def _colour(label: int) -> tuple[int, ...]:
+    # Steps of the golden ratio keep any run of labels far apart in hue.
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(label * 0.618034 % 1, 0.6, 1))
+
+
+def draw_boxes(image: np.ndarray, boxes: Boxes) -> Image.Image:
+    """Return B, G, R pixels with each box, its class and its score drawn on them."""
+    picture = Image.fromarray(image[..., ::-1])
+    pen, unit = ImageDraw.Draw(picture), max(picture.size) / 500
+    font = _font(max(round(12 * unit), 10))
+    for index in reversed(range(len(boxes))):  # The best ends up on top.
+        x1, y1, x2, y2 = boxes.xyxy[index]
+        colour = _colour(boxes.labels[index])
+        pen.rectangle(
+            (x1, y1, max(x1, x2), max(y1, y2)), outline=colour, width=max(round(2 * unit), 1)
+        )
+        text = f"{boxes.classes[boxes.labels[index]]} {boxes.scores[index]:.2f}"
+        width, height = font.getlength(text) + 4, sum(font.getmetrics())
+        left, top = max(min(x1, picture.width - width), 0), max(y1 - height, 0)
+        pen.rectangle((left, top, left + width, top + height), fill=colour)
+        pen.text((left + 2, top), text, fill="black", font=font)
+    return picture
+
+
+def save_overlay(path: Path, sample: Sample, prediction: Prediction) -> None:
+    """Write a JPEG of a prediction drawn on its input."""
+    assert isinstance(prediction, Boxes)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path) as file:
+        draw_boxes(sample.image, prediction).save(file, "JPEG", quality=92)

@@ -1,0 +1,1 @@
+"""Anchors, their targets, and proposals."""

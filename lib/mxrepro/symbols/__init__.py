@@ -1,0 +1,1 @@
+"""Networks written with MXNet's Symbol API."""

@@ -1,0 +1,105 @@
+"""ResNet trunks at stride 16, with the layer names of the Caffe release."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from string import ascii_lowercase
+
+import mxnet as mx
+
+UNITS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
+EPS = 1e-5
+
+
+def unit_names(depth: int, stage: int) -> list[str]:
+    """Return the names of the units of stage 2 to 5, such as 3a, 3b1, 3b2, 3b3."""
+    count = UNITS[depth][stage - 2]
+    if depth == 101 and stage in (3, 4):
+        return [f"{stage}a", *(f"{stage}b{index}" for index in range(1, count))]
+    return [f"{stage}{letter}" for letter in ascii_lowercase[:count]]
+
+
+def _conv_bn(
+    data: mx.sym.Symbol, name: str, width: int, kernel: int, stride: int = 1, dilate: int = 1
+) -> mx.sym.Symbol:
+    conv = mx.sym.Convolution(
+        data,
+        name=name,
+        num_filter=width,
+        kernel=(kernel, kernel),
+        stride=(stride, stride),
+        dilate=(dilate, dilate),
+        pad=(dilate * (kernel // 2),) * 2,
+        no_bias=True,
+        cudnn_off=dilate > 1,
+    )
+    norm = "bn_conv1" if name == "conv1" else name.replace("res", "bn")
+    return mx.sym.BatchNorm(conv, name=norm, use_global_stats=True, fix_gamma=False, eps=EPS)
+
+
+def relu(data: mx.sym.Symbol, name: str) -> mx.sym.Symbol:
+    return mx.sym.Activation(data, name=f"{name}_relu", act_type="relu")
+
+
+@dataclass(frozen=True)
+class ResNet:
+    """`caffe` strides a unit's first convolution and pools without padding, rounding up.
+
+    Otherwise, as in torchvision and timm, the first 3×3 strides and the pooling pads.
+    `width` is the stem's channel count; every stage scales with it.
+    """
+
+    depth: int
+    caffe: bool = True
+    width: int = 64
+
+    def feature_side(self, side: int) -> int:
+        """Return the cells that an input side of `side` pixels becomes."""
+        side = (side + 1) // 2
+        side = side // 2 if self.caffe else (side + 1) // 2
+        return (side + 3) // 4
+
+    def conv4(self, data: mx.sym.Symbol) -> mx.sym.Symbol:
+        """Map (N, 3, H, W) pixels to the end of stage 4, at stride 16."""
+        features = mx.sym.Pooling(
+            relu(_conv_bn(data, "conv1", self.width, 7, stride=2), "conv1"),
+            name="pool1",
+            pool_type="max",
+            kernel=(3, 3),
+            stride=(2, 2),
+            pad=(0, 0) if self.caffe else (1, 1),
+            pooling_convention="full" if self.caffe else "valid",
+        )
+        for stage in (2, 3, 4):
+            features = self._stage(features, stage)
+        return features
+
+    def conv5(self, conv4: mx.sym.Symbol) -> mx.sym.Symbol:
+        """Run stage 5, still at stride 16."""
+        return self._stage(conv4, 5)
+
+    def _stage(self, data: mx.sym.Symbol, stage: int) -> mx.sym.Symbol:
+        for index, unit in enumerate(unit_names(self.depth, stage)):
+            layers = list(self._branch(stage, first=index == 0))
+            shortcut, branch = data, data
+            if index == 0 and (stage > 2 or self.depth > 18):
+                stride = 2 if stage in (3, 4) else 1
+                shortcut = _conv_bn(data, f"res{unit}_branch1", layers[-1][0], 1, stride)
+            for position, layer in enumerate(layers):
+                name = f"res{unit}_branch2{'abc'[position]}"
+                branch = _conv_bn(branch, name, *layer)
+                if position < len(layers) - 1:
+                    branch = relu(branch, name)
+            data = relu(mx.sym.elemwise_add(shortcut, branch, name=f"res{unit}"), f"res{unit}")
+        return data
+
+    def _branch(self, stage: int, first: bool) -> Iterator[tuple[int, int, int, int]]:
+        """Yield the width, kernel, stride and dilation of each convolution of a unit."""
+        width = self.width << (stage - 2)
+        layers = [(width, 3)] * 2 if self.depth == 18 else [(width, 1), (width, 3), (4 * width, 1)]
+        strided = 0 if self.caffe or self.depth == 18 else 1
+        for position, (channels, kernel) in enumerate(layers):
+            stride = 2 if first and position == strided and stage in (3, 4) else 1
+            # Stage 5 drops its stride. Dilating the kernels that followed the stride
+            # lets each see the same pixels as it did in ImageNet training.
+            dilated = stage == 5 and kernel == 3 and not (first and position == strided)
+            yield channels, kernel, stride, 2 if dilated else 1

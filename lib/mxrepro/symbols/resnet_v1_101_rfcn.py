@@ -1,0 +1,286 @@
+"""R-FCN's training and test graphs, on ResNet-101, -50 and -18."""
+
+from typing import Any
+
+import mxnet as mx
+import numpy as np
+from easydict import EasyDict
+
+from mxrepro.operator_py import (  # noqa: F401  Importing registers each operator.
+    box_annotator_ohem,
+    proposal,
+    proposal_target,
+    psroi_pooling,
+)
+from mxrepro.structures import Shapes
+from mxrepro.symbols.resnet import ResNet, relu
+
+Symbol = mx.sym.Symbol
+
+BINS = 7
+STRIDE = 16
+NEW_LAYERS = (
+    "rpn_conv_3x3",
+    "rpn_cls_score",
+    "rpn_bbox_pred",
+    "conv_new_1",
+    "rfcn_cls",
+    "rfcn_bbox",
+)
+
+
+def num_regressors(cfg: EasyDict) -> int:
+    """Return the boxes predicted for each RoI. The first, the background's, is never used."""
+    return 2 if cfg.CLASS_AGNOSTIC else cfg.dataset.NUM_CLASSES
+
+
+def box_normalisation(cfg: EasyDict) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Return the means and stds by which the head's box targets are normalised."""
+    if cfg.TRAIN.BBOX_NORMALIZATION_PRECOMPUTED:
+        return tuple(cfg.TRAIN.BBOX_MEANS), tuple(cfg.TRAIN.BBOX_STDS)
+    return (0.0,) * 4, (1.0,) * 4
+
+
+def fresh_array(name: str, shape: tuple[int, ...], rng: np.random.RandomState) -> np.ndarray:
+    """Return the starting value of a parameter of one of `NEW_LAYERS`."""
+    value = np.zeros(shape) if name.endswith("_bias") else rng.normal(0, 0.01, shape)
+    return value.astype(np.float32)
+
+
+class _Graph:
+    """Builds the parts of one graph, which share their parameters by name."""
+
+    def __init__(self, cfg: EasyDict, builtin_pooling: bool) -> None:
+        self.cfg = cfg
+        self.builtin_pooling = builtin_pooling
+        rates = {"conv_new_1": 3.0}
+        rates |= dict.fromkeys(("rfcn_cls", "rfcn_bbox"), cfg.TRAIN.HEAD_LR_MULT)
+        self.params = {
+            layer: [
+                mx.sym.var(f"{layer}_{kind}", lr_mult=rates.get(layer, 1.0))
+                for kind in ("weight", "bias")
+            ]
+            for layer in NEW_LAYERS
+        }
+
+    def conv(
+        self, data: Symbol, layer: str, width: int, kernel: int = 1, copy: bool = False
+    ) -> Symbol:
+        """Apply a new layer. A `copy` passes no gradient to its parameters."""
+        params = [mx.sym.BlockGrad(p) if copy else p for p in self.params[layer]]
+        return mx.sym.Convolution(
+            data,
+            *params,
+            name=layer + "_dense" * copy,
+            num_filter=width,
+            kernel=(kernel, kernel),
+            pad=(kernel // 2,) * 2,
+        )
+
+    def rpn(self, conv4: Symbol, copy: bool = False) -> tuple[Symbol, Symbol]:
+        """Return the scores (1, 2, A·H, W) and deltas (1, 4A, H, W) of every anchor."""
+        hidden = self.conv(conv4, "rpn_conv_3x3", self.cfg.network.RPN_CHANNELS, 3, copy)
+        return self._rpn_outputs(relu(hidden, "rpn" + "_dense" * copy), copy)
+
+    def rpn_at_patches(self, conv4: Symbol) -> tuple[Symbol, Symbol]:
+        """Return `rpn` for the N cells of the input `rpn_patches` alone, as an N×1 map."""
+        width = self.cfg.network.RPN_CHANNELS
+        padded = mx.sym.pad(conv4, mode="constant", pad_width=(0, 0, 0, 0, 1, 1, 1, 1))
+        cells = padded.reshape((-3, -3)).transpose()
+        patches = mx.sym.take(cells, mx.sym.var("rpn_patches")).transpose((0, 2, 1))
+        weight, bias = self.params["rpn_conv_3x3"]
+        hidden = mx.sym.FullyConnected(patches.flatten(), weight.flatten(), bias, num_hidden=width)
+        return self._rpn_outputs(relu(hidden.transpose().reshape((1, width, -1, 1)), "rpn"))
+
+    def _rpn_outputs(self, hidden: Symbol, copy: bool = False) -> tuple[Symbol, Symbol]:
+        anchors = self.cfg.network.NUM_ANCHORS
+        scores = self.conv(hidden, "rpn_cls_score", 2 * anchors, copy=copy)
+        deltas = self.conv(hidden, "rpn_bbox_pred", 4 * anchors, copy=copy)
+        return scores.reshape((0, 2, -1, 0)), deltas
+
+    def proposals(self, scores: Symbol, deltas: Symbol, section: EasyDict) -> Symbol:
+        network = self.cfg.network
+        prob = mx.sym.softmax(scores, axis=1)
+        prob = prob.reshape((0, 2 * network.NUM_ANCHORS, -1, 0), name="rpn_cls_prob_reshape")
+        arguments = {
+            "cls_prob": prob,
+            "bbox_pred": deltas,
+            "im_info": mx.sym.var("im_info"),
+            "name": "rois",
+            "scales": tuple(network.ANCHOR_SCALES),
+            "ratios": tuple(network.ANCHOR_RATIOS),
+            "rpn_pre_nms_top_n": section.RPN_PRE_NMS_TOP_N,
+            "rpn_post_nms_top_n": section.RPN_POST_NMS_TOP_N,
+            "threshold": section.RPN_NMS_THRESH,
+            "rpn_min_size": section.RPN_MIN_SIZE,
+        }
+        if section.CXX_PROPOSAL:
+            return mx.sym.contrib.Proposal(feature_stride=STRIDE, **arguments)
+        return mx.sym.Custom(op_type="proposal", feat_stride=STRIDE, **arguments)
+
+    def head(self, conv5: Symbol, rois: Symbol) -> tuple[Symbol, Symbol]:
+        """Return each RoI's class scores (R, C) and box deltas (R, 4K)."""
+        hidden = relu(self.conv(conv5, "conv_new_1", self.cfg.network.HEAD_CHANNELS), "conv_new_1")
+        return (
+            self._vote(hidden, rois, "rfcn_cls", self.cfg.dataset.NUM_CLASSES, "cls_score"),
+            self._vote(hidden, rois, "rfcn_bbox", 4 * num_regressors(self.cfg), "bbox_pred"),
+        )
+
+    def _vote(self, hidden: Symbol, rois: Symbol, layer: str, outputs: int, name: str) -> Symbol:
+        arguments = {
+            "data": self.conv(hidden, layer, BINS * BINS * outputs),
+            "rois": rois,
+            "name": f"{layer}_pooled",
+            "spatial_scale": 1 / STRIDE,
+            "output_dim": outputs,
+            "pooled_size": BINS,
+            "group_size": BINS,
+        }
+        if self.builtin_pooling:
+            bins = mx.sym.contrib.PSROIPooling(**arguments)
+        else:
+            bins = mx.sym.Custom(op_type="psroi_pooling", **arguments)[0]
+        return mx.sym.mean(bins, axis=(2, 3), name=name)
+
+    def rpn_losses(self, scores: Symbol, deltas: Symbol) -> list[Symbol]:
+        prob = _class_loss(scores, mx.sym.var("label"), "rpn_cls_prob", multi_output=True)
+        error = mx.sym.smooth_l1(deltas - mx.sym.var("bbox_target"), scalar=3.0)
+        box_loss = mx.sym.MakeLoss(
+            mx.sym.var("bbox_weight") * error,
+            name="rpn_bbox_loss",
+            grad_scale=1 / self.cfg.TRAIN.RPN_BATCH_SIZE,
+        )
+        return [prob, box_loss]
+
+    def head_losses(self, conv5: Symbol, proposals: Symbol) -> list[Symbol]:
+        train = self.cfg.TRAIN
+        means, stds = box_normalisation(self.cfg)
+        rois, labels, targets, weights = mx.sym.Custom(
+            rois=proposals,
+            gt_boxes=mx.sym.var("gt_boxes").reshape((-1, 5)),
+            name="proposal_target",
+            op_type="proposal_target",
+            num_classes=num_regressors(self.cfg),
+            batch_rois=train.BATCH_ROIS,
+            fg_fraction=train.FG_FRACTION,
+            fg_thresh=train.FG_THRESH,
+            bg_thresh=(train.BG_THRESH_LO, train.BG_THRESH_HI),
+            means=means,
+            stds=stds,
+            weights=tuple(train.BBOX_WEIGHTS),
+        )
+        scores, deltas = self.head(conv5, rois)
+        divisor = train.BATCH_ROIS if train.BATCH_ROIS > 0 else train.RPN_POST_NMS_TOP_N
+        if train.ENABLE_OHEM:
+            divisor = train.BATCH_ROIS_OHEM
+            labels, weights = mx.sym.Custom(
+                *map(mx.sym.BlockGrad, (scores, deltas)),
+                labels,
+                targets,
+                weights,
+                name="ohem",
+                op_type="BoxAnnotatorOHEM",
+                roi_per_img=train.BATCH_ROIS_OHEM,
+            )
+        box_loss = mx.sym.MakeLoss(
+            weights * mx.sym.smooth_l1(deltas - targets, scalar=1.0),
+            name="bbox_loss",
+            grad_scale=1 / divisor,
+        )
+        return [
+            _class_loss(scores, labels, "cls_prob").expand_dims(0, name="cls_prob_reshape"),
+            box_loss.expand_dims(0, name="bbox_loss_reshape"),
+            mx.sym.BlockGrad(labels.expand_dims(0), name="blockgrad0"),
+        ]
+
+
+def _class_loss(scores: Symbol, labels: Symbol, name: str, multi_output: bool = False) -> Symbol:
+    """Return probabilities whose gradient is that of the mean cross-entropy of labels >= 0."""
+    return mx.sym.SoftmaxOutput(
+        scores,
+        labels,
+        name=name,
+        multi_output=multi_output,
+        normalization="valid",
+        use_ignore=True,
+        ignore_label=-1,
+    )
+
+
+class resnet_v1_101_rfcn:  # noqa: N801  The YAML's `symbol` is the class name.
+    """R-FCN for one picture at a time."""
+
+    depth = 101
+    sym: Symbol
+
+    def trunk(self, cfg: EasyDict) -> ResNet:
+        return ResNet(self.depth, cfg.network.TRUNK != "torchvision", cfg.network.WIDTH)
+
+    def get_symbol(
+        self,
+        cfg: EasyDict,
+        is_train: bool = True,
+        *,
+        builtin_pooling: bool = False,
+        sparse_rpn: bool = False,
+    ) -> Symbol:
+        """Return the graph, with the original's inputs and outputs.
+
+        Test: `data`, `im_info` to RoIs (R, 5), probabilities (1, R, C) and deltas (1, R, 4K).
+        Training adds `gt_boxes` and the inputs that `assign_anchor` makes, and gives the five
+        outputs that the metrics read.
+
+        `builtin_pooling` takes MXNet's PSROIPooling, which a GPU needs. `sparse_rpn` takes the
+        inputs of `labelled_cells`: the gradient is the same, but is not computed over the
+        nine tenths of the map where it is zero.
+        """
+        graph, trunk = _Graph(cfg, builtin_pooling), self.trunk(cfg)
+        conv4 = trunk.conv4(mx.sym.var("data"))
+        conv5 = trunk.conv5(conv4)
+        if not is_train:
+            rois = graph.proposals(*graph.rpn(conv4), cfg.TEST)
+            scores, deltas = graph.head(conv5, rois)
+            outputs = [
+                rois,
+                mx.sym.softmax(scores, name="cls_prob").expand_dims(0, name="cls_prob_reshape"),
+                deltas.expand_dims(0, name="bbox_pred_reshape"),
+            ]
+        else:
+            everywhere = (
+                graph.rpn(mx.sym.BlockGrad(conv4), True) if sparse_rpn else graph.rpn(conv4)
+            )
+            rois = graph.proposals(*map(mx.sym.BlockGrad, everywhere), cfg.TRAIN)
+            outputs = graph.rpn_losses(*(graph.rpn_at_patches(conv4) if sparse_rpn else everywhere))
+            outputs += graph.head_losses(conv5, rois)
+        self.sym = mx.sym.Group(outputs)
+        return self.sym
+
+    def parameter_shapes(self, cfg: EasyDict) -> Shapes:
+        """Return the shape of every array of a checkpoint, under its `arg:` or `aux:` key."""
+        symbol = type(self)().get_symbol(cfg, is_train=False)
+        inputs = {"data": (1, 3, 224, 224), "im_info": (1, 3)}
+        arguments, _, statistics = symbol.infer_shape(**inputs)
+        names = [f"arg:{name}" for name in symbol.list_arguments()]
+        names += [f"aux:{name}" for name in symbol.list_auxiliary_states()]
+        shapes = zip(names, arguments + statistics, strict=True)
+        return {key: shape for key, shape in shapes if key[4:] not in inputs}
+
+    def init_weight(
+        self, cfg: EasyDict, arg_params: dict[str, Any], aux_params: dict[str, Any]
+    ) -> None:
+        """Put fresh RPN and head layers into `arg_params`, drawn from `cfg.seed`."""
+        rng = np.random.RandomState(cfg.seed)
+        for key, shape in self.parameter_shapes(cfg).items():
+            if key[4:].startswith(NEW_LAYERS):
+                arg_params[key[4:]] = mx.nd.array(fresh_array(key, shape, rng))
+
+
+class resnet_v1_50_rfcn(resnet_v1_101_rfcn):  # noqa: N801
+    depth = 50
+
+
+class resnet_v1_18_rfcn(resnet_v1_101_rfcn):  # noqa: N801
+    depth = 18
+
+
+BUILDERS = {b.__name__: b for b in (resnet_v1_101_rfcn, resnet_v1_50_rfcn, resnet_v1_18_rfcn)}

@@ -1,0 +1,55 @@
+"""Random changes to a training picture and its boxes."""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+# A box is dropped when the frame cuts away more than this leaves of it.
+MIN_VISIBLE = 0.4
+_TRIES = 10
+
+
+def zoom(
+    image: np.ndarray,
+    boxes: np.ndarray,
+    factors: Sequence[float],
+    fill: Sequence[float],
+    rng: np.random.RandomState,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Enlarge or shrink a picture within its own frame, at a random place.
+
+    `boxes` is (N, 5), class last. The frame keeps its size so that the network sees few
+    different shapes, each of which costs time to prepare for.
+    """
+    size = np.array(image.shape[1::-1])
+    for _ in range(_TRIES):
+        factor = math.exp(rng.uniform(*np.log(factors)))
+        offset = rng.uniform(size=2) * size * (1 - factor)
+        edges = (boxes[:, :4] + [0, 0, 1, 1]) * factor + np.tile(offset, 2)
+        visible = edges.clip(0, np.tile(size, 2))
+        keep = _areas(visible) >= MIN_VISIBLE * _areas(edges)
+        if keep.any() or not len(boxes):
+            break
+    else:
+        return image, boxes
+    # OpenCV maps pixel centres, which lie half a pixel inside the edges.
+    matrix = np.column_stack([np.eye(2) * factor, offset + (factor - 1) / 2])
+    image = cv2.warpAffine(image, matrix, tuple(size.tolist()), borderValue=tuple(fill))
+    near = np.minimum(visible[:, :2], size - 1)
+    corners = np.hstack([near, np.maximum(visible[:, 2:] - 1, near)])
+    return image, np.column_stack([corners, boxes[:, 4]])[keep]
+
+
+def _areas(edges: np.ndarray) -> np.ndarray:
+    return (edges[:, 2:] - edges[:, :2]).prod(axis=1)
+
+
+def jitter_colors(image: np.ndarray, strength: float, rng: np.random.RandomState) -> np.ndarray:
+    """Scale brightness, contrast and saturation, each by a factor within 1 ± `strength`."""
+    brightness, contrast, saturation = rng.uniform(1 - strength, 1 + strength, 3)
+    luma = np.array([0.114, 0.587, 0.299])
+    mix = saturation * np.eye(3) + (1 - saturation) * luma
+    grey = (1 - contrast) * luma @ cv2.mean(image)[:3]
+    return cv2.transform(image, brightness * np.column_stack([contrast * mix, np.full(3, grey)]))

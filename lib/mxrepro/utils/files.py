@@ -1,0 +1,101 @@
+"""Reading users' files within limits, and writing ours whole or not at all."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import filelock
+
+from mxrepro.errors import DataError, MxreproError, RunError
+
+StrPath = str | os.PathLike[str]
+MEGABYTE = 1 << 20
+
+
+def open_regular(path: StrPath, error: type[MxreproError] = DataError) -> BinaryIO:
+    """Open a file for reading. A pipe or device, which could block for ever, is refused."""
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise error(f"{path}: not a regular file; give the path of a file")
+        return open(path, "rb")
+    except OSError as cause:
+        raise error(f"{path}: {cause.strerror}; check the path") from cause
+
+
+def read_bytes(path: StrPath, limit: int, error: type[MxreproError] = DataError) -> bytes:
+    """Return a file's content, unless it is larger than `limit` bytes."""
+    with open_regular(path, error) as file:
+        if os.fstat(file.fileno()).st_size > limit:
+            raise error(f"{path}: larger than the limit of {limit // MEGABYTE} MB; check the path")
+        return file.read()
+
+
+def read_lines(path: StrPath, limit: int) -> Iterator[tuple[int, str]]:
+    """Yield the number and stripped text of each line of a UTF-8 file.
+
+    Empty rows are left out, those that a spreadsheet fills with separators too.
+    """
+    try:
+        text = read_bytes(path, limit).decode("utf-8-sig")
+    except UnicodeDecodeError as cause:
+        raise DataError(f"{path}: not UTF-8 text (byte {cause.start}); save it as UTF-8") from cause
+    for number, line in enumerate(text.splitlines(), 1):
+        if line.strip().strip(',;\t "'):
+            yield number, line.strip()
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Write `path` so that a crash at any moment leaves the old file or the whole new one."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with open(partial, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    except OSError as cause:
+        raise RunError(f"{path}: cannot write: {cause.strerror}") from cause
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
+@contextmanager
+def locked(folder: Path, job: str) -> Iterator[None]:
+    """Make `folder` and keep other processes from doing `job` there, however this one ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / f".{job}.lock").acquire(timeout=0)
+    except filelock.Timeout as cause:
+        raise RunError(
+            f"{folder}: another process is {job} in this folder; wait for it, or use another"
+        ) from cause
+    with lock:
+        yield
+
+
+def file_name(text: str) -> str:
+    """Make a user's text one path component. Different texts stay different."""
+    return re.sub(r'^\.|[\x00-\x1f%/\\:*?"<>|]', lambda match: f"%{ord(match[0]):02X}", text)
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """Yield the files below `folder` in sorted order, without hidden files and folders."""
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in seen:  # A link back up the tree.
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(f for f in folders if not f.startswith(".") and f != "__MACOSX")
+        yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))

@@ -1,0 +1,42 @@
+"""Learning rates as pure functions of the update number, which counts from 1."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from easydict import EasyDict
+
+
+@dataclass
+class WarmupMultiFactorScheduler:
+    """A constant warm-up rate, then `base_lr`, times `factor` after each update in `step`."""
+
+    step: Sequence[int]
+    factor: float = 1
+    warmup: bool = False
+    warmup_lr: float = 0
+    warmup_step: int = 0
+    base_lr: float = 0.01
+
+    def __call__(self, num_update: int) -> float:
+        if self.warmup and num_update < self.warmup_step:
+            return self.warmup_lr
+        return self.base_lr * self.factor ** sum(num_update > step for step in self.step)
+
+
+def make_schedule(train: EasyDict, entries: int, per_update: int) -> Callable[[int], float]:
+    """Return the schedule of a recipe's TRAIN section, for an epoch of `entries` samples."""
+    if train.lr_mode == "step":
+        drops = [int(float(e) * entries / per_update) for e in train.lr_step.split(",") if e]
+        return WarmupMultiFactorScheduler(
+            drops, train.lr_factor, train.warmup, train.warmup_lr, train.warmup_step, train.lr
+        )
+    total = train.end_epoch * (entries // per_update)
+
+    def cosine(update: int) -> float:
+        rate = train.lr * (1 + math.cos(math.pi * (update - 1) / total)) / 2
+        if train.warmup and update < train.warmup_step:
+            return train.warmup_lr + (rate - train.warmup_lr) * update / train.warmup_step
+        return rate
+
+    return cosine

@@ -1,0 +1,101 @@
+"""Picture files, decoded to 8-bit B, G, R whatever their own format.
+
+Pillow reads them because it gives the size before decoding and reports a file
+that is cut short, which OpenCV fills with grey.
+"""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from mxrepro.errors import DataError
+from mxrepro.utils.files import StrPath, open_regular
+
+PICTURE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"})
+MAX_PIXELS = 120_000_000
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+
+
+class Header(NamedTuple):
+    """A picture's size as stored, and its EXIF orientation (1 is upright)."""
+
+    width: int
+    height: int
+    orientation: int
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return (self.height, self.width) if self.orientation > 4 else (self.width, self.height)
+
+
+@contextmanager
+def _opened(path: StrPath) -> Iterator[Image.Image]:
+    # Our limit is above the size at which Pillow warns, and below that at which it refuses.
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+    too_large = f"{path}: more than the limit of {MAX_PIXELS:,} pixels; scale it down or tile it"
+    try:
+        with open_regular(path) as file, Image.open(file, formats=_FORMATS) as picture:
+            if picture.width * picture.height > MAX_PIXELS:
+                raise DataError(too_large)
+            if picture.mode in ("I", "F"):
+                raise DataError(
+                    f"{path}: 32-bit pixels have no fixed range; save it as 8 or 16-bit"
+                )
+            yield picture
+    except Image.DecompressionBombError as cause:
+        raise DataError(too_large) from cause
+    except Image.UnidentifiedImageError as cause:
+        raise DataError(
+            f"{path}: corrupt, or not a {', '.join(_FORMATS)} picture; replace or remove it"
+        ) from cause
+    except (OSError, SyntaxError, ValueError, EOFError) as cause:
+        raise DataError(f"{path}: corrupt picture ({cause}); replace or remove it") from cause
+
+
+def read_header(path: StrPath) -> Header:
+    with _opened(path) as picture:
+        # Pillow always turns a TIFF upright, and reports that size.
+        exif = picture.getexif() if picture.format != "TIFF" else Image.Exif()
+        orientation = exif.get(ExifTags.Base.Orientation, 1)
+        return Header(*picture.size, orientation if orientation in range(2, 9) else 1)
+
+
+def verify_picture(path: StrPath) -> None:
+    """Raise unless the whole file decodes. A JPEG is decoded at an eighth of its size."""
+    with _opened(path) as picture:
+        picture.draft(None, (1, 1))
+        picture.load()
+
+
+def read_picture(path: StrPath, upright: bool = True) -> np.ndarray:
+    """Return (H, W, 3) uint8 B, G, R pixels, turned as EXIF says if `upright`."""
+    with _opened(path) as picture:
+        if upright:
+            ImageOps.exif_transpose(picture, in_place=True)
+        if picture.mode.startswith("I;16"):
+            return as_bgr(np.asarray(picture).astype(np.uint16))
+        picture.info.pop("transparency", None)
+        pixels = bytearray(picture.convert("RGB").tobytes("raw", "BGR"))
+        return np.frombuffer(pixels, np.uint8).reshape(picture.height, picture.width, 3)
+
+
+def as_bgr(pixels: np.ndarray) -> np.ndarray:
+    """Return grey, B, G, R or B, G, R, A pixels of 8 or 16 bits as (H, W, 3) uint8."""
+    image = pixels[..., None] if pixels.ndim == 2 else pixels
+    if (
+        image.ndim != 3
+        or image.shape[2] not in (1, 3, 4)
+        or image.dtype not in (np.uint8, np.uint16)
+        or not 0 < image.shape[0] * image.shape[1] <= MAX_PIXELS
+    ):
+        raise DataError(
+            f"cannot use an array of shape {pixels.shape} and type {pixels.dtype}; give (H, W, 3) "
+            f"uint8 pixels in B, G, R order, as cv2.imread does, up to {MAX_PIXELS:,} of them"
+        )
+    if image.dtype == np.uint16:
+        image = (image >> 8).astype(np.uint8)
+    return image.repeat(3, axis=2) if image.shape[2] == 1 else np.ascontiguousarray(image[..., :3])

@@ -1,0 +1,83 @@
+"""Load MXNet with the settings that it reads only once."""
+
+import importlib
+import logging
+import os
+import re
+from typing import Any
+
+from mxrepro.errors import InstallError
+
+logger = logging.getLogger(__name__)
+
+_PROVIDERS = {
+    "libGL": "apt install libgl1",
+    "libglib": "apt install libglib2.0-0",
+    "libgthread": "apt install libglib2.0-0",
+    "libgomp": "apt install libgomp1",
+    "libquadmath": "apt install libquadmath0",
+    "libcudnn": "install cuDNN 8 for CUDA 11.2",
+    "libnccl": "install NCCL 2 for CUDA 11.2",
+    "libcuda.so": "install NVIDIA's driver",
+    "libcu": "install CUDA 11.2 and put its lib64 on LD_LIBRARY_PATH",
+    "libnv": "install CUDA 11.2 and NVIDIA's driver",
+}
+
+
+def thread_count() -> int:
+    """Return OMP_NUM_THREADS if set, else the cores that this process may use."""
+    chosen = os.environ.get("OMP_NUM_THREADS", "")
+    if chosen.isdecimal() and int(chosen) > 0:
+        return int(chosen)
+    import joblib  # Unlike os.cpu_count, it knows of containers' quotas.
+
+    return int(joblib.cpu_count())
+
+
+def start() -> None:
+    """Import MXNet and OpenCV. Variables that the user has set are left alone."""
+    # Unset, MXNet takes half of the cores.
+    os.environ.setdefault("OMP_NUM_THREADS", str(thread_count()))
+    # Unbounded, each new image shape keeps its kernels and their buffers for ever.
+    os.environ.setdefault("MXNET_MKLDNN_CACHE_NUM", "256")
+    # Each new image shape would also repeat cuDNN's search, and print a line.
+    os.environ.setdefault("MXNET_CUDNN_AUTOTUNE_DEFAULT", "0")
+    os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")
+    require("mxnet")
+    require("cv2")
+
+
+def require(module: str) -> None:
+    """Import `module`, or name the system library that it lacks."""
+    try:
+        importlib.import_module(module)
+    except (ImportError, OSError) as error:
+        missing = re.search(r"(lib[\w.+-]+): cannot open shared object", str(error))
+        if not missing:
+            raise InstallError(f"cannot import {module}: {error}; reinstall mxrepro") from error
+        library = missing[1]
+        fixes = (fix for start, fix in _PROVIDERS.items() if library.startswith(start))
+        raise InstallError(
+            f"{module} needs the system library {library}, which is missing; "
+            + next(fixes, "install it")
+        ) from error
+
+
+def devices(gpus: str) -> list[Any]:
+    """Return the MXNet contexts, of those that `gpus` lists, that this machine has."""
+    import mxnet as mx
+
+    wanted = [int(number) for number in gpus.split(",") if number]
+    try:
+        count = mx.context.num_gpus()
+    except mx.MXNetError:  # A CUDA build with no usable driver.
+        count = 0
+    found = [mx.gpu(number) for number in wanted if number < count]
+    if len(found) < len(wanted):
+        logger.warning(
+            "gpus is '%s', but MXNet finds %s: running on %s",
+            gpus,
+            f"only {count}" if count else "no GPU",
+            ", ".join(map(str, found)) or "the CPU",
+        )
+    return found or [mx.cpu()]

@@ -1,0 +1,51 @@
+"""Finding the file that `network.pretrained` names, on disk or on Hugging Face."""
+
+import logging
+import re
+from pathlib import Path
+
+from mxrepro.errors import WeightsError
+
+logger = logging.getLogger(__name__)
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+def locate_weights(name: str, epoch: int) -> Path:
+    """Return a weights file, given its path, its `.params` prefix or a Hugging Face name."""
+    path = Path(name).expanduser()
+    numbered = Path(f"{path}-{epoch:04d}.params")
+    for candidate in (numbered, path, path / "model.safetensors"):
+        if candidate.is_file():
+            return candidate
+    is_file_name = path.suffix.lower() in (".params", ".safetensors")
+    # A mistyped local prefix must not be sent to a server as a name.
+    if (
+        _HUB_NAME.fullmatch(name)
+        and not is_file_name
+        and (name.startswith("timm/") or not path.parent.is_dir())
+    ):
+        return _download(name)
+    raise WeightsError(
+        f"{path if is_file_name else numbered}: no such file; set network.pretrained to a .params "
+        "file or prefix, a .safetensors file, or a Hugging Face name such as timm/resnet50.tv_in1k"
+    )
+
+
+def _download(name: str) -> Path:
+    import huggingface_hub
+
+    # It logs each retry, and advice about tokens.
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    cached = huggingface_hub.try_to_load_from_cache(name, "model.safetensors")
+    if isinstance(cached, str):
+        return Path(cached)
+    logger.info("Downloading %s from Hugging Face", name)
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, "model.safetensors"))
+    except Exception as cause:  # Its HTTP client's errors have no common base.
+        raise WeightsError(
+            f"{name}: no such local weights, and Hugging Face did not supply them "
+            f"({type(cause).__name__}); check the name and the connection, or set "
+            "network.pretrained to a downloaded model.safetensors"
+        ) from cause
