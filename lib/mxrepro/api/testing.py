@@ -21,6 +21,24 @@ from mxrepro.utils.files import file_name, locked, write_text
 logger = logging.getLogger(__name__)
 
 
+def _test_set(cfg: EasyDict) -> str:
+    if not cfg.dataset.test_image_set:
+        raise ConfigError(f"{cfg.name}: dataset.test_image_set is empty; name the set to score")
+    return cfg.dataset.test_image_set
+
+
+def require_testable(cfg: EasyDict) -> None:
+    """Refuse, before training, a recipe that could not be tested after it."""
+    _test_set(cfg)
+    epoch, last = cfg.TEST.test_epoch, cfg.TRAIN.end_epoch
+    never_kept = epoch == "best" and not cfg.dataset.val_image_set
+    if never_kept or (isinstance(epoch, int) and not 0 < epoch <= last):
+        raise ConfigError(
+            f"{cfg.name}: TEST.test_epoch is {epoch}, a checkpoint that these {last} epochs will "
+            "not write; set it to auto"
+        )
+
+
 def evaluate(
     cfg: EasyDict, checkpoint: Checkpoint | None = None, vis: bool = False, shuffle: bool = False
 ) -> Scores:
@@ -28,9 +46,7 @@ def evaluate(
 
     `vis` also saves each picture with its detections.
     """
-    image_set = cfg.dataset.test_image_set
-    if not image_set:
-        raise ConfigError(f"{cfg.name}: dataset.test_image_set is empty; name the set to score")
+    image_set = _test_set(cfg)
     checkpoint = checkpoint or read_checkpoint(RunFolder.of(cfg).choose(cfg.TEST.test_epoch))
     imdb, out_dir = open_set(cfg, image_set), set_folder(cfg, image_set)
     require_sound([imdb])

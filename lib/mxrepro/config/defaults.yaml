@@ -7,7 +7,7 @@ default.frequent: {default: 20, type: int, min: 1, doc: Updates between log line
 
 dataset.dataset: {default: PascalVOC, type: text, choices: [PascalVOC, coco], doc: "The data format. `coco` gives COCO's class names to `predict`; it has no reader."}
 dataset.dataset_path: {default: ./data/VOCdevkit, type: text, doc: The data folder.}
-dataset.image_set: {default: 2007_trainval, type: text, doc: "Training sets, joined by `+`: `<year>_<list>`, a list's name, or the path of a `.txt` list."}
+dataset.image_set: {default: 2007_trainval, type: text, joined: +, doc: "Training sets, joined by `+`: `<year>_<list>`, a list's name, or the path of a `.txt` list."}
 dataset.val_image_set: {default: '', type: text, doc: "A set to score after each epoch, keeping the best checkpoint. Empty means none."}
 dataset.test_image_set: {default: 2007_test, type: text, doc: The set that `test` scores.}
 dataset.classes: {default: [], type: names, baked: true, doc: "Class names, without the background. Empty means the format's public set."}

@@ -54,14 +54,16 @@ def load_config(path: StrPath, overrides: Overrides = None) -> EasyDict:
     file = find_recipe(path)
     layers = _recipe_layers(file)
     layers[-1].values.setdefault("name", file.stem)
-    return _merge(layers + _override_layers(overrides))
+    return _merge([*layers, _Layer("--set", parse_overrides(overrides))])
 
 
 def config_from_settings(
     settings: Mapping[str, Any], source: object, overrides: Overrides = None
 ) -> EasyDict:
     """Return the configuration of nested `settings`, such as a checkpoint holds."""
-    return _merge([_Layer(str(source), flatten(settings)), *_override_layers(overrides)])
+    return _merge(
+        [_Layer(str(source), flatten(settings)), _Layer("--set", parse_overrides(overrides))]
+    )
 
 
 def dump_config(settings: Mapping[str, Any]) -> str:
@@ -113,16 +115,17 @@ def _recipe_layers(file: Path) -> list[_Layer]:
     raise ConfigError(f"{file}: 'base' goes in a circle, or past the limit of {MAX_PARENTS} files")
 
 
-def _override_layers(overrides: Overrides) -> list[_Layer]:
+def parse_overrides(overrides: Overrides) -> dict[str, Any]:
+    """Return overrides by dotted key, their values still unconverted."""
     if isinstance(overrides, Mapping):
-        return [_Layer("overrides", flatten(overrides))]
+        return flatten(overrides)
     values = {}
     for item in [overrides] if isinstance(overrides, str) else overrides or ():
         key, equals, text = item.partition("=")
         if not equals:
             raise ConfigError(f"--set {item}: has no value; write KEY=value")
         values |= flatten({key.strip(): parse_yaml(text, f"--set {item}")})
-    return [_Layer("--set", values)]
+    return values
 
 
 def _schema_for(layers: list[_Layer]) -> Mapping[str, Setting]:

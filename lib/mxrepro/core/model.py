@@ -61,11 +61,11 @@ class Model(ABC):
     @classmethod
     @abstractmethod
     def start(cls, cfg: EasyDict) -> tuple["Model", Arrays]:
-        """Return the model of a new run, with its `auto` settings decided, and its first weights."""
+        """Return a new run's model, with its `auto` settings decided, and its first weights."""
 
     @classmethod
     @abstractmethod
-    def suggest(cls, train: IMDB) -> dict[str, Any]:
+    def suggest(cls, train: Sequence[IMDB]) -> dict[str, Any]:
         """Return the settings, by dotted key, of a recipe that suits a user's data on a CPU."""
 
     def read(self, path: Path) -> Sample:

@@ -53,7 +53,18 @@ class DeviceSGD:
 
 
 @numba.njit(cache=True, nogil=True)
-def _update(weight, velocity, gradient, live, scale, rate, momentum, decay, part, parts):  # type: ignore[no-untyped-def]
+def _update(
+    weight: np.ndarray,
+    velocity: np.ndarray,
+    gradient: np.ndarray,
+    live: np.ndarray,
+    scale: np.ndarray,
+    rate: float,
+    momentum: float,
+    decay: float,
+    part: int,
+    parts: int,
+) -> None:
     for row in range(len(weight) * part // parts, len(weight) * (part + 1) // parts):
         w, v, g, out, s = weight[row], velocity[row], gradient[row], live[row], scale[row]
         for i in range(len(w)):

@@ -73,7 +73,7 @@ class PascalVOC(IMDB):
         return len(self.classes)
 
     @cached_property
-    def labelled(self) -> bool:  # type: ignore[override]
+    def labelled(self) -> bool:
         return any(identifier in self.folder.annotations for identifier in self.ids)
 
     def __getitem__(self, index: int) -> Sample:

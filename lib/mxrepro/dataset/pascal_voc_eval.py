@@ -54,7 +54,9 @@ def match(found: Detections, truth: Sequence[Objects], label: int) -> Matches:
         difficult[rows] = labelled.difficult[mine[best]]
         seen += len(mine)
         easy += int((~labelled.difficult[mine]).sum())
-    order = np.argsort(-found.scores, kind="stable")
+    # Parity (DCN pascal_voc_eval.py): equal scores are common, and a stable sort orders them
+    # otherwise, which moves the mean in its fourth decimal.
+    order = np.argsort(-found.scores, kind="quicksort")
     return Matches(objects[order], overlaps[order], difficult[order], easy)
 
 

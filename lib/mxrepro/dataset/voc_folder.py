@@ -75,6 +75,7 @@ class VocFolder:
             elif suffix == ".xml":
                 # Some tools name the annotation of a.jpg a.jpg.xml.
                 self.annotations.add(to_id("/".join(relative)[: -len(suffix)]), path)
+        self._spaced = any(" " in name for name in self.annotations)
 
     def known_id(self, text: str) -> str | None:
         """Return the id that `text` stands for, be it the id, a file name or a path."""
@@ -85,14 +86,19 @@ class VocFolder:
                     return index.spelling(identifier)
         return None
 
+    def _first_columns(self, line: str) -> Iterator[str]:
+        """Yield what a line's id could be, longest first, since an id may hold spaces."""
+        yield line
+        for gap in reversed([*_COLUMN_BREAK.finditer(line[:512])]):
+            # Among ids with spaces, a missing "IMG (3)" must not pass for "IMG".
+            if gap[0] != " " or not self._spaced or re.fullmatch(r"[-+.\d\s]+", line[gap.end() :]):
+                yield line[: gap.start()]
+
     def read_list(self, path: Path) -> list[str]:
         """Return the ids in a list, repeats included. One that has no files stays as written."""
         ids = []
         for position, (_, line) in enumerate(read_lines(path, MAX_LIST_BYTES)):
-            # An id may hold spaces, so try the whole line before dropping further columns.
-            breaks = [match.start() for match in _COLUMN_BREAK.finditer(line[:512])]
-            starts = (line[:end] for end in [len(line), *reversed(breaks)])
-            found = next(filter(None, map(self.known_id, starts)), None)
+            found = next(filter(None, map(self.known_id, self._first_columns(line))), None)
             title = position == 0 and _COLUMN_BREAK.split(line)[0].strip('"').lower() in _TITLES
             if found or not (title or line.startswith("#")):
                 ids.append(found or line)
@@ -101,28 +107,34 @@ class VocFolder:
         return ids
 
 
-def lists_in(folder: Path) -> dict[str, Path]:
+def _lists_in(folder: Path) -> dict[str, Path]:
     """Return the lists in `ImageSets/Main` by lower-case name."""
     paths = sorted(folder.glob("[Ii]mage[Ss]ets/[Mm]ain/*.[Tt][Xx][Tt]"))
     return {path.stem.lower(): path for path in paths}
 
 
-def year_folders(root: Path) -> dict[str, Path]:
-    """Return the `VOC<year>` folders by year: those in `root`, or `root` itself."""
-    folders = [root.resolve(), *sorted(root.iterdir())]
-    return {f.name[3:]: f for f in folders if f.name[:3].upper() == "VOC" and lists_in(f)}
+def require_folder(root: Path) -> None:
+    if not root.is_dir():
+        raise DataError(f"{root}: no such folder; give the folder that holds the data")
+
+
+def named_sets(root: Path) -> dict[str, tuple[Path, str, Path]]:
+    """Return the folder, year (or '') and list file of each set, by its lower-case name."""
+    require_folder(root)
+    sets = {name: (root, "", path) for name, path in _lists_in(root).items()}
+    for folder in [root.resolve(), *sorted(root.iterdir())]:
+        if folder.name[:3].upper() == "VOC":
+            year = folder.name[3:]
+            lists = _lists_in(folder).items()
+            sets |= {f"{year.lower()}_{name}": (folder, year, path) for name, path in lists}
+    return sets
 
 
 def locate_set(root: Path, image_set: str) -> tuple[Path, str, Path]:
-    """Return the folder, year (or '') and list file of a set."""
-    if not root.is_dir():
-        raise DataError(f"{root}: no such folder; give the folder that holds the data")
+    """Return the entry of `named_sets` for a name, or the like for the path of a list."""
+    sets = named_sets(root)
     if image_set.lower().endswith(".txt"):
         return root, "", Path(image_set).expanduser()
-    sets = {name: (root, "", path) for name, path in lists_in(root).items()}
-    for year, folder in year_folders(root).items():
-        lists = lists_in(folder).items()
-        sets |= {f"{year.lower()}_{name}": (folder, year, path) for name, path in lists}
     if image_set.lower() not in sets:
         known = ", ".join(sorted(sets, key=len)[:12]) or "none, so give the path of a .txt list"
         raise DataError(f"{root}: has no image set {image_set!r}; its sets are {known}")

@@ -44,7 +44,7 @@ class Proposal(NumpyOperator):
                 f"proposal: {count} anchors need maps of (1, {2 * count}, H, W) and "
                 f"(1, {4 * count}, H, W), got {tuple(scores)} and {tuple(deltas)}"
             )
-        return [(self.count, 5), (self.count, 1)][: len(self.outputs)]
+        return [(self.count, 5 if name == "output" else 1) for name in self.outputs]
 
     def forward(
         self, cls_prob: np.ndarray, deltas: np.ndarray, im_info: np.ndarray
@@ -54,7 +54,7 @@ class Proposal(NumpyOperator):
         # Parity (DCN operator_py/proposal.py): a partial last row or column is not used.
         height, width = (max(int(side / self.stride), 1) for side in im_info[0, :2])
         scores = cls_prob[0, len(self.anchors) :, :height, :width].transpose(1, 2, 0)
-        anchors = anchor_grid(self.anchors, *scores.shape[:2], self.stride)
+        anchors = anchor_grid(self.anchors, scores.shape[0], scores.shape[1], self.stride)
         deltas = deltas[0, :, :height, :width].transpose(1, 2, 0).reshape(-1, 4)
         boxes, scores = clip_boxes(bbox_pred(anchors, deltas), im_info[0]), scores.ravel()
 

@@ -4,6 +4,7 @@ Each RoI is cut into P×P bins, and bin (i, j) of output d is the mean of one ch
 that bin. RoIs are (R, 5): image index, then x1, y1, x2, y2 in the input's pixels.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import mxnet as mx
@@ -57,7 +58,7 @@ def _locate(
     # Parity (DCN psroi_pooling.cu): halves round away from zero, and the rest is float32,
     # whose rounding decides on which side of a cell some edges fall.
     corners = np.trunc(rois[:, 1:] + np.copysign(0.5, rois[:, 1:].astype(np.float64)))
-    corners = (corners + [0, 0, 1, 1]).astype(np.float32) * np.float32(scale)
+    corners = (corners + np.array([0, 0, 1, 1])).astype(np.float32) * np.float32(scale)
     steps = np.maximum(corners[:, 2:] - corners[:, :2], np.float32(0.1)) / np.float32(pooled)
     edges = np.arange(pooled + 1, dtype=np.float32)[:, None, None] * steps + corners[:, :2]
     spans = np.stack([np.floor(edges[:-1]), np.ceil(edges[1:])], axis=3)
@@ -70,8 +71,9 @@ def _locate(
 
 
 @numba.njit(cache=True, nogil=True)
-def _pool(data, images, rows, columns, channels, out, part, parts):  # type: ignore[no-untyped-def]
+def _pool(data: np.ndarray, bins: _Bins, out: np.ndarray, part: int, parts: int) -> None:
     """Fill out (D, P, P, R). A summed-area table makes each bin four look-ups."""
+    images, rows, columns, channels = bins
     count, _, height, width = data.shape
     table = np.zeros((height + 1, width + 1))
     for d in range(part, len(channels), parts):
@@ -90,8 +92,9 @@ def _pool(data, images, rows, columns, channels, out, part, parts):  # type: ign
 
 
 @numba.njit(cache=True, nogil=True)
-def _spread(out_grad, images, rows, columns, channels, grad, part, parts):  # type: ignore[no-untyped-def]
+def _spread(out_grad: np.ndarray, bins: _Bins, grad: np.ndarray, part: int, parts: int) -> None:
     """Add out_grad (R, D, P, P) to grad, one channel at a time so that it stays in cache."""
+    images, rows, columns, channels = bins
     for d in range(part, len(channels), parts):
         for i, j in np.ndindex(len(rows), len(columns)):
             channel = channels[d, i, j]
@@ -116,7 +119,7 @@ def psroi_forward(
     bins = _locate(data.shape, rois, spatial_scale, output_dim, pooled_size, group_size)
     data = np.ascontiguousarray(data, np.float32)
     out = np.zeros((*bins.channels.shape, len(rois)), np.float32)
-    split_over_cores(lambda *part: _pool(data, *bins, out, *part))
+    split_over_cores(partial(_pool, data, bins, out))
     return out.transpose(3, 0, 1, 2)
 
 
@@ -128,10 +131,12 @@ def psroi_backward(
         raise OperatorError(
             f"PSROIPooling: out_grad must have shape ({len(rois)}, D, P, P), got {out_grad.shape}"
         )
-    bins = _locate(data_shape, rois, spatial_scale, *out_grad.shape[1:3], group_size)
+    bins = _locate(
+        data_shape, rois, spatial_scale, out_grad.shape[1], out_grad.shape[2], group_size
+    )
     out_grad = np.ascontiguousarray(out_grad, np.float32)
     grad = np.zeros(data_shape, np.float32)
-    split_over_cores(lambda *part: _spread(out_grad, *bins, grad, *part))
+    split_over_cores(partial(_spread, out_grad, bins, grad))
     return grad
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 from easydict import EasyDict
+from mxnet.symbol import Symbol
 
 from mxrepro.operator_py import (  # noqa: F401  Importing registers each operator.
     box_annotator_ohem,
@@ -14,8 +15,6 @@ from mxrepro.operator_py import (  # noqa: F401  Importing registers each operat
 )
 from mxrepro.structures import Shapes
 from mxrepro.symbols.resnet import ResNet, relu
-
-Symbol = mx.sym.Symbol
 
 BINS = 7
 STRIDE = 16
@@ -246,11 +245,11 @@ class resnet_v1_101_rfcn:  # noqa: N801  The YAML's `symbol` is the class name.
                 deltas.expand_dims(0, name="bbox_pred_reshape"),
             ]
         else:
-            everywhere = (
-                graph.rpn(mx.sym.BlockGrad(conv4), True) if sparse_rpn else graph.rpn(conv4)
-            )
-            rois = graph.proposals(*map(mx.sym.BlockGrad, everywhere), cfg.TRAIN)
-            outputs = graph.rpn_losses(*(graph.rpn_at_patches(conv4) if sparse_rpn else everywhere))
+            scores, deltas = graph.rpn(mx.sym.BlockGrad(conv4) if sparse_rpn else conv4, sparse_rpn)
+            rois = graph.proposals(mx.sym.BlockGrad(scores), mx.sym.BlockGrad(deltas), cfg.TRAIN)
+            if sparse_rpn:
+                scores, deltas = graph.rpn_at_patches(conv4)
+            outputs = graph.rpn_losses(scores, deltas)
             outputs += graph.head_losses(conv5, rois)
         self.sym = mx.sym.Group(outputs)
         return self.sym

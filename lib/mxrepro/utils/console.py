@@ -28,7 +28,7 @@ class _Console(logging.Handler):
 
 
 class _LogFile(logging.FileHandler):
-    def handleError(self, record: logging.LogRecord) -> None:
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
         raise  # A full disk stops the run; logging would print a traceback and go on.
 
 
@@ -57,6 +57,7 @@ def log_to_file(folder: Path, name: str) -> Iterator[None]:
     if any(isinstance(handler, _LogFile) for handler in _logger.handlers):
         yield
         return
+    folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{name}_{time.strftime('%Y-%m-%d-%H-%M')}.log"
     handler = _LogFile(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))

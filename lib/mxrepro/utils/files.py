@@ -1,5 +1,6 @@
 """Reading users' files within limits, and writing ours whole or not at all."""
 
+import errno
 import os
 import re
 import stat
@@ -80,7 +81,12 @@ def locked(folder: Path, job: str) -> Iterator[None]:
             f"{folder}: another process is {job} in this folder; wait for it, or use another"
         ) from cause
     with lock:
-        yield
+        try:
+            yield
+        except OSError as cause:  # A failed write does not say which file it was for.
+            if cause.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise RunError(f"{folder}: cannot write: {cause.strerror}; free some space") from cause
 
 
 def file_name(text: str) -> str:

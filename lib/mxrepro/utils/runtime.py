@@ -63,15 +63,20 @@ def require(module: str) -> None:
         ) from error
 
 
+def gpu_count() -> int:
+    import mxnet as mx
+
+    try:
+        return mx.context.num_gpus()
+    except mx.MXNetError:  # A CUDA build with no usable driver.
+        return 0
+
+
 def devices(gpus: str) -> list[Any]:
     """Return the MXNet contexts, of those that `gpus` lists, that this machine has."""
     import mxnet as mx
 
-    wanted = [int(number) for number in gpus.split(",") if number]
-    try:
-        count = mx.context.num_gpus()
-    except mx.MXNetError:  # A CUDA build with no usable driver.
-        count = 0
+    wanted, count = [int(number) for number in gpus.split(",") if number], gpu_count()
     found = [mx.gpu(number) for number in wanted if number < count]
     if len(found) < len(wanted):
         logger.warning(

@@ -56,7 +56,7 @@ class RFCN(Model):
         return cls(cfg), weights
 
     @classmethod
-    def suggest(cls, train: IMDB) -> dict[str, Any]:
+    def suggest(cls, train: Sequence[IMDB]) -> dict[str, Any]:
         return suggest_settings(train)
 
     def train_entries(self, imdbs: Sequence[IMDB]) -> list[Entry]:

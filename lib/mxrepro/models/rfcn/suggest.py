@@ -1,6 +1,7 @@
 """An R-FCN recipe fitted to a user's boxes."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,14 @@ _SMALL_SIDE = 1.5 * STRIDE
 _LARGEST_SCALE = 800
 
 
-def _box_sides(train: IMDB, short: int, long: int) -> np.ndarray:
+def _box_sides(train: Sequence[IMDB], short: int, long: int) -> np.ndarray:
     """Return the (N, 2) widths and heights of the boxes as the network would see them."""
     sides = []
-    for index in range(len(train)):
-        truth, (width, height) = train.truth(index), train.size(index)
-        boxes = truth.xyxy[~truth.difficult]
-        sides.append((boxes[:, 2:] - boxes[:, :2] + 1) * fit_scale(height, width, short, long))
+    for imdb in train:
+        for index in range(len(imdb)):
+            truth, (width, height) = imdb.truth(index), imdb.size(index)
+            boxes = truth.xyxy[~truth.difficult]
+            sides.append((boxes[:, 2:] - boxes[:, :2] + 1) * fit_scale(height, width, short, long))
     return np.vstack(sides)
 
 
@@ -34,7 +36,7 @@ def _spread(values: np.ndarray, step: float, most: int) -> list[float]:
     return [float(f"{value:.2g}") for value in spread]
 
 
-def suggest_settings(train: IMDB) -> dict[str, Any]:
+def suggest_settings(train: Sequence[IMDB]) -> dict[str, Any]:
     """Return the changes to the quick recipe that suit `train`."""
     short, long = load_config(BASE).SCALES[0]
     sides = _box_sides(train, short, long)
@@ -44,7 +46,7 @@ def suggest_settings(train: IMDB) -> dict[str, Any]:
     sides = _box_sides(train, short, long)
 
     # A larger set needs more updates, but fewer passes.
-    entries = 2 * len(train)
+    entries = 2 * sum(map(len, train))
     epochs = max(round(np.clip(130 * math.sqrt(entries), 600, 60_000) / entries), 2)
     return {
         "base": BASE,

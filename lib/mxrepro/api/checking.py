@@ -1,0 +1,116 @@
+"""A report on the install, and on everything that a recipe would read."""
+
+import logging
+import platform
+from collections.abc import Callable, Iterable
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+from easydict import EasyDict
+
+from mxrepro import __version__
+from mxrepro.api.training import require_schedule
+from mxrepro.core.loader import TrainLoader
+from mxrepro.dataset import IMDB, open_set
+from mxrepro.dataset.checking import inspect_set, shared_pictures
+from mxrepro.errors import DataError, MxreproError
+from mxrepro.models import model_class
+from mxrepro.utils import runtime
+from mxrepro.utils.checkpoint_file import Checkpoint
+
+logger = logging.getLogger(__name__)
+
+
+def describe_install() -> str:
+    runtime.start()
+    names = ("mxnet", "numpy", "cv2", "numba")
+    versions = ", ".join(f"{name} {import_module(name).__version__}" for name in names)
+    return (
+        f"mxrepro {__version__} on Python {platform.python_version()}, {versions}; "
+        f"{runtime.thread_count()} threads, {runtime.gpu_count()} GPUs"
+    )
+
+
+def describe_set(imdb: IMDB, indices: Iterable[int]) -> str:
+    """Return a table of each class's objects, and of their sizes, in some samples of a set."""
+    truths = [imdb.truth(index) for index in indices]
+    empty = sum(not len(truth.labels) for truth in truths)
+    lines = [f"{imdb.image_set}: {len(truths)} pictures, {empty} with no object"]
+    if empty == len(truths):
+        return lines[0]
+    labels = np.concatenate([truth.labels for truth in truths])
+    difficult = np.concatenate([truth.difficult for truth in truths])
+    boxes = np.concatenate([truth.xyxy for truth in truths]).astype(float)
+    sides = np.sqrt((boxes[:, 2:] - boxes[:, :2] + 1).prod(axis=1))
+    lines.append("  objects  difficult  side in pixels: least  median    most  class")
+    for label, name in enumerate(imdb.classes[1:], 1):
+        mine = labels == label
+        low, middle, high = (
+            (f"{s:.0f}" for s in np.quantile(sides[mine], [0, 0.5, 1])) if mine.any() else "---"
+        )
+        lines.append(
+            f"{mine.sum():9}{difficult[mine].sum():11}{low:>23}{middle:>8}{high:>8}  {name}"
+        )
+    return "\n".join(lines)
+
+
+class _Report:
+    def __init__(self) -> None:
+        self.faults = self.doubts = 0
+
+    def add(self, faults: Iterable[str] = (), doubts: Iterable[str] = ()) -> None:
+        for fault in faults:
+            self.faults += 1
+            logger.info("wrong: %s", fault)
+        for doubt in doubts:
+            self.doubts += 1
+            logger.info("doubtful: %s", doubt)
+
+    def attempt(self, step: Callable[..., None], *arguments: object) -> None:
+        try:
+            step(*arguments)
+        except MxreproError as error:
+            self.add([str(error)])
+
+
+def check(cfg: EasyDict | None) -> None:
+    """Log all that is wrong or doubtful, and raise if anything is wrong."""
+    logger.info("%s", describe_install())
+    if cfg is None:
+        return
+    report = _Report()
+    training: list[IMDB] = []
+    held_out: list[IMDB] = []
+
+    def check_set(name: str, group: list[IMDB]) -> None:
+        imdb = open_set(cfg, name)
+        findings = inspect_set(imdb)
+        logger.info("%s", describe_set(imdb, findings.sound))
+        report.add(findings.faults, findings.doubts)
+        if not findings.faults:
+            group.append(imdb)
+
+    def check_model() -> None:
+        model, weights = model_class(cfg.symbol).start(cfg)
+        if len(training) == len(training_names):
+            TrainLoader(model, model.train_entries(training))
+        model.learner(runtime.devices(""), Checkpoint(Path(cfg.name), weights, None), {})
+
+    training_names = IMDB.split_sets(cfg.dataset.image_set)
+    for name in training_names:
+        report.attempt(check_set, name, training)
+    for name in filter(None, (cfg.dataset.val_image_set, cfg.dataset.test_image_set)):
+        report.attempt(check_set, name, held_out)
+    seen = {label for imdb in training for i in range(len(imdb)) for label in imdb.truth(i).labels}
+    unseen = (
+        name for label, name in enumerate(cfg.dataset.classes, 1) if seen and label not in seen
+    )
+    report.add(doubts=(f"{cfg.dataset.image_set}: has no object of class {n!r}" for n in unseen))
+    report.add(doubts=shared_pictures(training, held_out))
+    report.attempt(require_schedule, cfg)
+    report.attempt(check_model)
+    summary = f"{cfg.name}: {report.faults} wrong, {report.doubts} doubtful"
+    if report.faults:
+        raise DataError(f"{summary}; correct what is marked 'wrong' above")
+    logger.info("%s: ready to train", summary)

@@ -1,0 +1,29 @@
+"""Scoring results files, whichever program wrote them."""
+
+import logging
+from pathlib import Path
+
+from mxrepro.config.schema import standard_classes
+from mxrepro.dataset import PascalVOC
+from mxrepro.dataset.voc_results import find_results
+from mxrepro.dataset.voc_survey import class_names
+from mxrepro.errors import DataError
+from mxrepro.structures import Scores
+from mxrepro.utils.names import class_key
+
+logger = logging.getLogger(__name__)
+
+
+def score_voc(
+    truth: Path, image_set: str, results: Path, ap_method: str = "auto", exif: str = "auto"
+) -> Scores:
+    """Score a folder of VOC results files. The classes are VOC's, or else the annotations' own."""
+    if not results.is_dir():
+        raise DataError(f"{results}: no such folder; give the folder of the results files")
+    imdb = PascalVOC(image_set, results, truth, ap_method=ap_method, exif=exif)
+    found = class_names(imdb.annotation(index)[1] for index in range(len(imdb)))
+    if not {class_key(name) for name in found} <= set(standard_classes()["PascalVOC"]):
+        imdb = PascalVOC(image_set, results, truth, classes=found, ap_method=ap_method, exif=exif)
+    scores = imdb.score(find_results(results, imdb.list_file.stem, imdb.classes[1:]))
+    logger.info("%s", imdb.report(scores))
+    return scores

@@ -1,0 +1,80 @@
+"""Each command: from its flags to a job of `api`. What one returns is printed."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+
+from easydict import EasyDict
+
+from mxrepro.api import checking, demos, predicting, recipes, scoring, testing, training
+from mxrepro.api.batch import predict_files
+from mxrepro.config import load_config
+from mxrepro.core.run_folder import RunFolder
+from mxrepro.errors import ConfigError
+from mxrepro.structures import Scores
+from mxrepro.utils.console import log_to_file
+
+
+def _overrides(args: Namespace) -> list[str]:
+    """Return the --set values, and the original's flags that stand for a setting."""
+    flags = {"frequent": "default.frequent", "thresh": "TEST.score_thresh"}
+    given = {key: getattr(args, flag, None) for flag, key in flags.items()}
+    return [*args.set, *(f"{key}={value}" for key, value in given.items() if value is not None)]
+
+
+def _config(args: Namespace) -> EasyDict:
+    return load_config(args.cfg, _overrides(args))
+
+
+def _result(args: Namespace, scores: Scores) -> str | None:
+    return json.dumps(scores) if args.json else None
+
+
+def demo(args: Namespace) -> str | None:
+    return _result(args, demos.run_demo(args.model, Path(args.out), args.set))
+
+
+def init(args: Namespace) -> None:
+    recipes.write_recipe(Path(args.data), Path(args.out), args.model, args.set)
+
+
+def check(args: Namespace) -> None:
+    checking.check(_config(args) if args.cfg else None)
+
+
+def train(args: Namespace) -> None:
+    training.train(_config(args), args.resume, args.restart)
+
+
+def test(args: Namespace) -> str | None:
+    if args.model:
+        cfg, checkpoint = predicting.open_model(args.model, args.cfg, _overrides(args))
+    elif args.cfg:
+        cfg, checkpoint = _config(args), None
+    else:
+        raise ConfigError("nothing to test; give --cfg, --model or both")
+    return _result(args, testing.evaluate(cfg, checkpoint, args.vis, args.shuffle))
+
+
+def train_test(args: Namespace) -> str | None:
+    cfg = _config(args)
+    testing.require_testable(cfg)
+    with log_to_file(RunFolder.of(cfg).path, cfg.name):
+        training.train(cfg, args.resume, args.restart)
+        return _result(args, testing.evaluate(cfg, None, args.vis, args.shuffle))
+
+
+def predict(args: Namespace) -> None:
+    predict_files(
+        lambda: predicting.load(args.model, args.cfg, args.set),
+        args.inputs,
+        Path(args.out),
+        args.threshold,
+    )
+
+
+def score_voc(args: Namespace) -> str | None:
+    scores = scoring.score_voc(
+        Path(args.truth), args.image_set, Path(args.results), args.ap_method, args.exif
+    )
+    return _result(args, scores)

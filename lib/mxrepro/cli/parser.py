@@ -1,0 +1,110 @@
+"""The commands and their flags. `run` names a function of `commands`."""
+
+import argparse
+from typing import NoReturn
+
+from mxrepro import __version__
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}; see {self.prog} --help\n")
+
+
+def fraction(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
+    return float(text)
+
+
+def _overrides(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=value",
+        help="change a setting, such as TRAIN.lr=1e-3; the value is YAML; may be repeated",
+    )
+
+
+def _recipe(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    parser.add_argument("--cfg", required=required, help="a YAML file, or a shipped <model>/<name>")
+    _overrides(parser)
+
+
+def _json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print only the scores, as JSON")
+
+
+def _training(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--frequent", type=int, help="updates between log lines")
+    start = parser.add_mutually_exclusive_group()
+    start.add_argument("--resume", action="store_true", help="go on from the newest checkpoint")
+    start.add_argument("--restart", action="store_true", help="move an earlier run aside")
+
+
+def _testing(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--thresh", type=fraction, help="lowest score kept (TEST.score_thresh)")
+    parser.add_argument("--vis", action="store_true", help="save pictures with their detections")
+    parser.add_argument("--shuffle", action="store_true", help="take the pictures in random order")
+    parser.add_argument("--ignore_cache", action="store_true", help="no effect: nothing is cached")
+    _json(parser)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="mxrepro", description="Vision papers reproduced on MXNet.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary)
+        added.set_defaults(run=name.replace("-", "_"))
+        return added
+
+    demo = command("demo", "train and test a small model on generated data")
+    demo.add_argument("model", nargs="?", default="rfcn", choices=["rfcn"])
+    demo.add_argument("--out", default="output/demo", help="folder to write to (%(default)s)")
+    _overrides(demo)
+    _json(demo)
+
+    init = command("init", "write a recipe for a folder of labelled pictures")
+    init.add_argument("data", metavar="DATA", help="the folder; nothing is written into it")
+    init.add_argument("--out", required=True, help="the YAML file to write")
+    init.add_argument("--model", default="rfcn", choices=["rfcn"])
+    _overrides(init)
+
+    _recipe(command("check", "report on the install, and on a recipe's data and weights"), False)
+
+    train = command("train", "train from a recipe")
+    _recipe(train)
+    _training(train)
+
+    test = command("test", "score a trained model on a recipe's test set")
+    _recipe(test, required=False)
+    test.add_argument("--model", help="a run's folder or a .params file, if not the recipe's own")
+    _testing(test)
+
+    both = command("train-test", "train, then test")
+    _recipe(both)
+    _training(both)
+    _testing(both)
+
+    predict = command("predict", "run a trained model on files or folders")
+    predict.add_argument("inputs", nargs="+", metavar="FILE-or-FOLDER")
+    predict.add_argument("--model", required=True, help="a run's folder or a .params file")
+    _recipe(predict, required=False)
+    predict.add_argument("--threshold", type=fraction, default=0.5, help="lowest score (0.5)")
+    predict.add_argument("--out", required=True, help="folder for pictures and predictions.jsonl")
+
+    protocols = command("score", "score results files").add_subparsers(
+        required=True, metavar="PROTOCOL"
+    )
+    voc = protocols.add_parser("voc", help="PASCAL VOC detection")
+    voc.set_defaults(run="score_voc")
+    voc.add_argument("--truth", required=True, help="a VOCdevkit, or any folder of VOC XML")
+    voc.add_argument("--image-set", default="2007_test", help="a set or a .txt list (%(default)s)")
+    voc.add_argument("--results", required=True, help="folder of comp4_det_<list>_<class>.txt")
+    voc.add_argument("--ap-method", default="auto", choices=["auto", "11point", "area"])
+    voc.add_argument("--exif", default="auto", choices=["auto", "upright", "stored"])
+    _json(voc)
+    return parser

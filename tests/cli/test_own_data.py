@@ -1,0 +1,136 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from mxrepro.config import load_config
+from mxrepro.dataset import open_set
+from tests.helpers import noise, sets, voc_xml, write
+
+SMALL = sets(network__pretrained="random", network__WIDTH=4, SCALES="[64, 96]", TRAIN__end_epoch=1)
+
+
+def snapshot(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def label(folder, count, box=(11, 11, 50, 30), size=(60, 40)):
+    for index in range(count):
+        name = ["hot dog", "猫", "Hot Dog ", "hot dog"][index % 4]
+        write(folder / f"IMG {index}.v2.PNG", noise(*size, seed=len(folder.name) * 100 + index))
+        write(folder / f"IMG {index}.v2.xml", voc_xml((name, box), size=size))
+    return folder
+
+
+def members(recipe, key):
+    cfg = load_config(recipe)
+    return open_set(cfg, cfg.dataset[key]).ids
+
+
+def test_photos_with_xml_beside_them(run, tmp_path, monkeypatch):
+    data = label(tmp_path / "c++ photos", 10)
+    write(data / "unlabelled.jpg", noise())
+    before, recipe = snapshot(data), tmp_path / "a+b/my.yaml"
+    monkeypatch.chdir(data)
+    result = run("init", ".", "--out", recipe, *SMALL)
+    assert result.status == 0 and "unlabelled.jpg" in result.err
+    assert load_config(recipe).dataset.classes == ["hot dog", "猫"]
+    train, test = members(recipe, "image_set"), members(recipe, "test_image_set")
+    assert (len(train), len(test), len({*train, *test})) == (8, 2, 10)
+    run("init", data, "--out", tmp_path / "again.yaml")
+    assert members(tmp_path / "again.yaml", "test_image_set") == test
+
+    assert "0 wrong, 0 doubtful" in run("check", "--cfg", recipe).out
+    assert "Mean AP@0.5" in run("train-test", "--cfg", recipe).out
+    assert snapshot(data) == before
+
+
+@pytest.mark.parametrize("inner", ["", "VOC2007"])
+def test_a_devkits_own_lists_are_used(run, shapes, tmp_path, inner):
+    assert run("init", shapes / inner, "--out", tmp_path / "my.yaml").status == 0
+    for key, first in (
+        ("image_set", "train"),
+        ("val_image_set", "val"),
+        ("test_image_set", "test"),
+    ):
+        assert members(tmp_path / "my.yaml", key)[0] == f"{first}0000"
+    assert not list(tmp_path.glob("*.txt"))
+
+
+def test_a_lone_folder_without_lists_is_split(run, shapes, tmp_path):
+    data = shutil.copytree(
+        shapes / "VOC2007", tmp_path / "mine", ignore=shutil.ignore_patterns("ImageSets")
+    )
+    assert run("init", data, "--out", tmp_path / "my.yaml").status == 0
+    assert len(members(tmp_path / "my.yaml", "image_set")) == 10
+
+
+def test_a_test_list_alone_stays_the_test_set(run, shapes, tmp_path):
+    data = shutil.copytree(
+        shapes, tmp_path / "mine", ignore=shutil.ignore_patterns("train.txt", "val.txt")
+    )
+    assert run("init", data, "--out", tmp_path / "my.yaml").status == 0
+    assert [Path(i).name for i in members(tmp_path / "my.yaml", "test_image_set")] == [
+        "test0000",
+        "test0001",
+        "test0002",
+    ]
+    assert len(members(tmp_path / "my.yaml", "image_set")) == 9
+
+
+def test_train_and_valid_folders_are_the_split(run, tmp_path):
+    label(tmp_path / "data/Training", 4)
+    label(tmp_path / "data/valid", 2)
+    run("init", tmp_path / "data", "--out", tmp_path / "my.yaml")
+    assert members(tmp_path / "my.yaml", "test_image_set") == ["valid/IMG 0.v2", "valid/IMG 1.v2"]
+
+
+def test_anchors_scale_and_schedule_fit_the_data(run, tmp_path):
+    run("init", label(tmp_path / "wide", 10), "--out", tmp_path / "wide.yaml")
+    wide = load_config(tmp_path / "wide.yaml")
+    # 40×20 pixels, enlarged 8 times, is 320×160: a side of 226 pixels, or 14 cells.
+    assert (wide.SCALES[0][0], wide.network.ANCHOR_SCALES, wide.network.ANCHOR_RATIOS) == (
+        320,
+        [14],
+        [0.5],
+    )
+    run("init", label(tmp_path / "tiny", 100, (5, 5, 6, 6)), "--out", tmp_path / "tiny.yaml")
+    tiny = load_config(tmp_path / "tiny.yaml")
+    assert tiny.SCALES[0][0] == 480 and tiny.network.ANCHOR_SCALES == [1.5]
+    assert tiny.TRAIN.end_epoch < wide.TRAIN.end_epoch < 10 * tiny.TRAIN.end_epoch
+    assert wide.TRAIN.warmup_step < tiny.TRAIN.warmup_step
+
+
+def test_init_refuses_and_leaves_nothing(run, tmp_path):
+    data, out = label(tmp_path / "data", 5), tmp_path / "out/my.yaml"
+    run("init", data, "--out", data / "my.yaml").fails_with("never written to")
+    run("init", tmp_path / "absent", "--out", out).fails_with("no such folder")
+    write(data / "IMG 3.v2.PNG", "junk")
+    run("init", data, "--out", out).fails_with("IMG 3.v2.PNG", "corrupt")
+    assert not list(out.parent.glob("*"))
+    run("init", data, "--out", write(out, "mine")).fails_with("exists already")
+    assert out.read_text() == "mine"
+
+
+def test_check_lists_every_fault_and_doubt_by_file(run, tmp_path):
+    data = label(tmp_path / "data", 10)
+    run("init", data, "--out", tmp_path / "my.yaml", *SMALL)
+    write(data / "IMG 0.v2.PNG", "junk")
+    write(data / "IMG 1.v2.xml", "<annotation>")
+    write(data / "IMG 2.v2.xml", voc_xml(("cow", (1, 1, 9, 9))))
+    write(data / "IMG 3.v2.xml", voc_xml(("猫", (1, 1, 90, 15)), size=(9, 9)))
+    result = run("check", "--cfg", tmp_path / "my.yaml", *sets(network__pretrained="./absent"))
+    result.fails_with("4 wrong, 2 doubtful")
+    report = result.out.splitlines()
+    for kind, *parts in [
+        ("wrong", "IMG 0.v2.PNG", "corrupt"),
+        ("wrong", "IMG 1.v2.xml", "broken XML"),
+        ("wrong", "IMG 2.v2.xml", "'cow'"),
+        ("wrong", "absent-0000.params"),
+        ("doubtful", "IMG 3.v2.xml", "<size>"),
+        ("doubtful", "IMG 3.v2.xml", "sticks out"),
+    ]:
+        assert any(line.startswith(kind) and all(part in line for part in parts) for line in report)
+    assert "mxnet 1.9.1" in report[0]
+    rows = [line.split() for line in report if line.endswith("  hot dog")]
+    assert sum(int(row[0]) for row in rows) == 4 and rows[0][2:5] == ["28"] * 3

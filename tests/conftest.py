@@ -1,0 +1,57 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from mxrepro.utils import runtime
+
+runtime.start()
+
+from mxrepro import cli  # noqa: E402
+from mxrepro.dataset.shapes import write_shapes  # noqa: E402
+from tests.helpers import ROOT, Result, tiny_recipe  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The real data, which is other people's and so lives outside the repository."""
+    folder = Path(os.environ.get("MXREPRO_TEST_DATA", ROOT.parent / "shared/data"))
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs the real data in {folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    devkit = tmp_path_factory.mktemp("shapes")
+    write_shapes(devkit, {"train": 6, "val": 3, "test": 3})
+    return devkit
+
+
+@pytest.fixture
+def recipe(shapes, tmp_path):
+    return tiny_recipe(tmp_path, shapes)
+
+
+@pytest.fixture(scope="session")
+def trained(shapes, tmp_path_factory):
+    """The recipe of a finished run. Tests must not change its checkpoints."""
+    path = tiny_recipe(tmp_path_factory.mktemp("trained"), shapes)
+    assert cli.main(["train", "--cfg", str(path)]) == 0
+    return path
+
+
+@pytest.fixture
+def run(capsys):
+    """Run a command in this process."""
+
+    def call(*arguments):
+        capsys.readouterr()
+        status = cli.main([str(argument) for argument in arguments])
+        return Result(status, *capsys.readouterr())
+
+    return call

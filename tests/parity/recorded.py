@@ -1,0 +1,44 @@
+import json
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
+import mxnet as mx
+import numpy as np
+
+from mxrepro.operator_py.base import operator_errors
+
+DATA = Path(__file__).parent / "data"
+
+
+@cache
+def recorded(name):
+    if name.endswith(".json"):
+        return json.loads((DATA / name).read_text())
+    return dict(np.load(DATA / f"{name}.npz"))
+
+
+def case(file, name):
+    """Return the fields of one case, with scalars as Python numbers."""
+    fields = {k.partition(".")[2]: v for k, v in recorded(file).items() if k.startswith(f"{name}.")}
+    assert fields
+    return SimpleNamespace(**{k: v if v.ndim else v.item() for k, v in fields.items()})
+
+
+def close(actual, expected, tolerance=1e-4):
+    assert np.shape(actual) == np.shape(expected)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
+
+
+def run_operator(operator, inputs, gradient=None, **attributes):
+    """Run an operator in a Symbol graph. Return its outputs, then its first input's gradient."""
+    symbol = operator(**{name: mx.sym.var(name) for name in inputs}, **attributes)
+    arrays = {name: mx.nd.array(value) for name, value in inputs.items()}
+    gradients = {name: mx.nd.ones_like(value) for name, value in arrays.items()}
+    with operator_errors():
+        executor = symbol.bind(mx.cpu(), arrays, None if gradient is None else gradients)
+        outputs = list(executor.forward(is_train=gradient is not None))
+        if gradient is not None:
+            executor.backward([mx.nd.array(gradient)] * len(outputs))
+            outputs.append(gradients[next(iter(inputs))])
+    return [output.asnumpy() for output in outputs]

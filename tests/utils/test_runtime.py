@@ -1,0 +1,52 @@
+import os
+import subprocess
+import sys
+
+import joblib
+import pytest
+
+from mxrepro.errors import InstallError
+from mxrepro.utils import runtime
+from tests.helpers import write
+
+
+def python(code, **variables):
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("OMP_", "MXNET_"))} | variables
+    return subprocess.check_output([sys.executable, "-c", code], env=env, text=True).strip()
+
+
+def test_all_cores_are_used_unless_the_user_says_otherwise():
+    code = "import os, mxrepro.utils.runtime as r; r.start(); print(os.environ['OMP_NUM_THREADS'])"
+    assert python(code) == str(joblib.cpu_count())
+    assert python(code, OMP_NUM_THREADS="7") == "7"
+
+
+def test_data_settings_and_scoring_load_without_mxnet_or_a_changed_environment():
+    code = """
+import os, sys
+before = dict(os.environ)
+import mxrepro.config, mxrepro.dataset, mxrepro.rpn.rpn, mxrepro.nms.nms, mxrepro.cli.commands
+print('mxnet' in sys.modules, 'cv2' in sys.modules, before == dict(os.environ))"""
+    assert python(code) == "False False True"
+
+
+def test_metrics_need_nothing_else_of_ours():
+    code = (
+        "import sys, mxrepro.core.metric; print(sorted(m for m in sys.modules if 'mxrepro.' in m))"
+    )
+    assert python(code) == "['mxrepro.core', 'mxrepro.core.metric']"
+
+
+@pytest.mark.parametrize(
+    ("library", "fix"),
+    [
+        ("libGL.so.1", "apt install libgl1"),
+        ("libcudart.so.11.0", "CUDA 11.2"),
+        ("libcudnn.so.8", "cuDNN 8"),
+    ],
+)
+def test_a_missing_system_library_is_named(tmp_path, monkeypatch, library, fix):
+    write(tmp_path / "needy.py", f"raise OSError('{library}: cannot open shared object file')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(InstallError, match=f"{library}, which is missing; .*{fix}"):
+        runtime.require("needy")

@@ -1,0 +1,43 @@
+"""Print docs/settings.md, from the `defaults.yaml` files."""
+
+import json
+from collections.abc import Iterator
+
+from mxrepro.config.schema import Setting, schemas
+
+INTRODUCTION = """\
+# Settings
+
+<!-- Made by: python tools/settings_page.py > docs/settings.md -->
+
+Settings merge in this order: the defaults below, the recipe that a YAML's `base` names, the YAML,
+then each `--set KEY=value`. `--cfg` and `base` take a file or a shipped `<model>/<name>`.
+Paths in settings are relative to the working directory.
+
+An unknown key or a value out of range is refused. Values are read by the setting's own type, so
+`lr: 1e-3`, `gpus: 0`, `gpus: [0, 1]` and `lr_step: 4.83` all mean what they say.
+Trained weights depend on the keys marked *: a checkpoint records them, and refuses other values.
+A recipe is limited to 1 MB, 8 levels of nesting and a chain of 8 `base` files.
+"""
+
+
+def _row(key: str, setting: Setting) -> str:
+    options = [*setting.choices, *setting.words] if len(setting.choices) != 1 else []
+    doc = setting.doc + " No other value is accepted." * (len(setting.choices) == 1)
+    if any(f"`{option}`" not in doc for option in options):
+        doc += " One of " + ", ".join(f"`{option}`" for option in options) + "."
+    return f"| `{key}`{' *' * setting.baked} | `{json.dumps(setting.default)}` | {doc} |"
+
+
+def page() -> Iterator[str]:
+    yield INTRODUCTION
+    for model, schema in schemas().items():
+        yield f"## {model}\n\n| Key | Default | Meaning |\n|---|---|---|"
+        by_section = sorted(schema, key=lambda key: key.rpartition(".")[0].swapcase())
+        yield from (_row(key, schema[key]) for key in by_section if schema[key].doc)
+        unused = ", ".join(f"`{key}`" for key in schema if not schema[key].doc)
+        yield f"\nThe original's YAMLs also hold these keys, which have no effect: {unused}."
+
+
+if __name__ == "__main__":
+    print(*page(), sep="\n")
