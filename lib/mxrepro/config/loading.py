@@ -119,7 +119,7 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     """Return overrides by dotted key, their values still unconverted."""
     if isinstance(overrides, Mapping):
         return flatten(overrides)
-    values = {}
+    values: dict[str, Any] = {}
     for item in [overrides] if isinstance(overrides, str) else overrides or ():
         key, equals, text = item.partition("=")
         if not equals:

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import mxnet as mx
 import numba
@@ -96,7 +97,7 @@ class FoldedSGD:
 
     def update(self, gradients: NDArrays, lr: float) -> None:
         mx.nd.waitall()  # The kernel works behind the back of MXNet's scheduler.
-        jobs = [
+        jobs: list[tuple[Any, ...]] = [
             (
                 self._weights[name].reshape(len(scale), -1),
                 self._velocities[name].reshape(len(scale), -1),

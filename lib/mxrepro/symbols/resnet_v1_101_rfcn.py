@@ -1,5 +1,6 @@
 """R-FCN's training and test graphs, on ResNet-101, -50 and -18."""
 
+import math
 from typing import Any
 
 import mxnet as mx
@@ -18,6 +19,7 @@ from mxrepro.symbols.resnet import ResNet, relu
 
 BINS = 7
 STRIDE = 16
+_BACKGROUND_ODDS = 9
 NEW_LAYERS = (
     "rpn_conv_3x3",
     "rpn_cls_score",
@@ -40,10 +42,22 @@ def box_normalisation(cfg: EasyDict) -> tuple[tuple[float, ...], tuple[float, ..
     return (0.0,) * 4, (1.0,) * 4
 
 
-def fresh_array(name: str, shape: tuple[int, ...], rng: np.random.RandomState) -> np.ndarray:
-    """Return the starting value of a parameter of one of `NEW_LAYERS`."""
-    value = np.zeros(shape) if name.endswith("_bias") else rng.normal(0, 0.01, shape)
-    return value.astype(np.float32)
+def fresh_array(cfg: EasyDict, name: str, shape: tuple[int, ...], rng: np.random.RandomState) -> np.ndarray:
+    """Return the starting value of a parameter of one of `NEW_LAYERS`.
+
+    From the original's start, the quickest way to learn that most RoIs are background is
+    to make the trunk's features constant, and a short run never recovers. `fast` starts
+    with that prior, and with hidden layers that keep the scale of their input.
+    """
+    fast = cfg.network.HEAD_INIT == "fast"
+    if name.endswith("_bias"):
+        value = np.zeros(shape, np.float32)
+        if fast and name == "rfcn_cls_bias":
+            value[: BINS * BINS] = math.log(_BACKGROUND_ODDS * (cfg.dataset.NUM_CLASSES - 1))
+        return value
+    hidden = name.startswith(("rpn_conv_3x3", "conv_new_1"))
+    std = math.sqrt(2 / math.prod(shape[1:])) if fast and hidden else 0.01
+    return rng.normal(0, std, shape).astype(np.float32)
 
 
 class _Graph:
@@ -234,8 +248,9 @@ class resnet_v1_101_rfcn:  # noqa: N801  The YAML's `symbol` is the class name.
         nine tenths of the map where it is zero.
         """
         graph, trunk = _Graph(cfg, builtin_pooling), self.trunk(cfg)
-        conv4 = trunk.conv4(mx.sym.var("data"))
-        conv5 = trunk.conv5(conv4)
+        with mx.AttrScope(__lr_mult__=str(cfg.TRAIN.TRUNK_LR_MULT)):
+            conv4 = trunk.conv4(mx.sym.var("data"))
+            conv5 = trunk.conv5(conv4)
         if not is_train:
             rois = graph.proposals(*graph.rpn(conv4), cfg.TEST)
             scores, deltas = graph.head(conv5, rois)
@@ -271,7 +286,7 @@ class resnet_v1_101_rfcn:  # noqa: N801  The YAML's `symbol` is the class name.
         rng = np.random.RandomState(cfg.seed)
         for key, shape in self.parameter_shapes(cfg).items():
             if key[4:].startswith(NEW_LAYERS):
-                arg_params[key[4:]] = mx.nd.array(fresh_array(key, shape, rng))
+                arg_params[key[4:]] = mx.nd.array(fresh_array(cfg, key[4:], shape, rng))
 
 
 class resnet_v1_50_rfcn(resnet_v1_101_rfcn):  # noqa: N801

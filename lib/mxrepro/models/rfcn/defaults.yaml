@@ -9,6 +9,7 @@ network.TRUNK: {default: auto, type: text, choices: [auto, caffe, torchvision], 
 network.WIDTH: {default: 64, type: int, min: 1, max: 256, baked: true, doc: "Channels of the first layer; all stages scale with it. ImageNet weights need 64."}
 network.RPN_CHANNELS: {default: 512, type: int, min: 1, max: 8192, baked: true, doc: Channels of `rpn_conv_3x3`.}
 network.HEAD_CHANNELS: {default: 1024, type: int, min: 1, max: 8192, baked: true, doc: Channels of `conv_new_1`.}
+network.HEAD_INIT: {default: original, type: text, choices: [original, fast], doc: "How new layers start. `original`: a deviation of 0.01 and no bias. `fast`, for short runs: He-normal hidden layers, and a bias to background."}
 network.PIXEL_MEANS: {default: [0, 0, 0], type: float, min: 0, max: 255, items: 3, baked: true, doc: "Subtracted from the pixels, in B, G, R order."}
 network.IMAGE_STRIDE: {default: 0, type: int, min: 0, max: 1024, doc: Pad pictures to a multiple of this; 0 is off.}
 network.FIXED_PARAMS: {default: [gamma, beta], type: names, doc: A parameter is frozen if its name contains one of these.}
@@ -19,6 +20,7 @@ network.RPN_FEAT_STRIDE: {default: 16, type: int, choices: [16], doc: The trunk'
 
 TRAIN.END2END: {default: true, type: bool, choices: [true], doc: RPN and head train together.}
 TRAIN.BATCH_IMAGES: {default: 1, type: int, choices: [1], doc: Pictures for each entry of `gpus`.}
+TRAIN.TRUNK_LR_MULT: {default: 1, type: float, min: 0, doc: Rate multiplier of the ResNet.}
 TRAIN.HEAD_LR_MULT: {default: 1, type: float, min: 0, doc: Rate multiplier of `rfcn_cls` and `rfcn_bbox`.}
 TRAIN.FLIP: {default: true, type: bool, doc: "Add each picture's mirror image, which doubles the epoch."}
 TRAIN.ZOOM: {default: [1, 1], type: float, min: 0.1, max: 10, items: 2, doc: Range of a random zoom within the picture's own frame.}
