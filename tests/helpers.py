@@ -41,6 +41,7 @@ def tiny_recipe(folder, devkit):
         "output_path": str(folder / "out"),
         "default.frequent": 4,
         "network.WIDTH": 8,
+        "network.HEAD_INIT": "original",
         "network.RPN_CHANNELS": 16,
         "network.HEAD_CHANNELS": 16,
         "dataset.dataset_path": str(devkit),

@@ -118,6 +118,7 @@ def bench_train(rounds: int, overrides: list[str]) -> Figures:
     symbol = model.builder.get_symbol(cfg, is_train=True, builtin_pooling=True)
     inputs = picture_inputs(sample, cfg, rng)
     inputs |= anchor_targets(inputs, cfg, model.builder.trunk(cfg), rng)
+    inputs["gt_boxes"] = inputs["gt_boxes"][None]
     frozen = [n for n in symbol.list_arguments() if n not in inputs and n not in learner.rule.rates]
     module, batch = stock_module(symbol, weights, inputs, frozen)
     sgd = {"learning_rate": RATE, "momentum": cfg.TRAIN.momentum, "wd": cfg.TRAIN.wd}

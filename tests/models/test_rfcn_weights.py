@@ -209,3 +209,10 @@ def test_settings_that_would_misread_a_checkpoint_are_refused(trained, run):
     run("test", "--cfg", trained, *sets(dataset__classes="[square, disc, triangle]")).fails_with(
         "dataset.classes"
     )
+
+
+def test_the_fast_start_takes_nine_rois_in_ten_for_background(recipe):
+    _, arrays = RFCN.start(load_config(recipe, ["network.HEAD_INIT=fast"]))
+    odds = np.exp(arrays["arg:rfcn_cls_bias"].reshape(4, 49).mean(axis=1))
+    assert odds[0] / odds.sum() == pytest.approx(0.9)
+    assert arrays["arg:conv_new_1_weight"].std() == pytest.approx((2 / 64) ** 0.5, rel=0.1)

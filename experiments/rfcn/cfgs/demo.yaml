@@ -11,6 +11,7 @@ network:
   WIDTH: 16
   RPN_CHANNELS: 64
   HEAD_CHANNELS: 64
+  HEAD_INIT: fast
   FIXED_PARAMS: [gamma, beta]
   ANCHOR_SCALES: [2.5, 3.5, 4.5]
   ANCHOR_RATIOS: [1]

@@ -42,7 +42,9 @@ def box_normalisation(cfg: EasyDict) -> tuple[tuple[float, ...], tuple[float, ..
     return (0.0,) * 4, (1.0,) * 4
 
 
-def fresh_array(cfg: EasyDict, name: str, shape: tuple[int, ...], rng: np.random.RandomState) -> np.ndarray:
+def fresh_array(
+    cfg: EasyDict, name: str, shape: tuple[int, ...], rng: np.random.RandomState
+) -> np.ndarray:
     """Return the starting value of a parameter of one of `NEW_LAYERS`.
 
     From the original's start, the quickest way to learn that most RoIs are background is

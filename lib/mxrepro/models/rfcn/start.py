@@ -29,7 +29,11 @@ def first_weights(cfg: EasyDict) -> tuple[Arrays, str]:
             f"timm/resnet{builder.depth}.tv_in1k, or ask for 'random'"
         )
     shapes, rng = builder.parameter_shapes(cfg), np.random.RandomState(cfg.seed)
-    heads = {k: fresh_array(cfg, k[4:], s, rng) for k, s in shapes.items() if k[4:].startswith(NEW_LAYERS)}
+    heads = {
+        k: fresh_array(cfg, k[4:], s, rng)
+        for k, s in shapes.items()
+        if k[4:].startswith(NEW_LAYERS)
+    }
     trunk_shapes = {key: shape for key, shape in shapes.items() if key not in heads}
     if network.pretrained.lower() == "random":
         return _random_trunk(trunk_shapes, rng) | heads, network.TRUNK
