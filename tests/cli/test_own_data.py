@@ -134,3 +134,47 @@ def test_check_lists_every_fault_and_doubt_by_file(run, tmp_path):
     assert "mxnet 1.9.1" in report[0]
     rows = [line.split() for line in report if line.endswith("  hot dog")]
     assert sum(int(row[0]) for row in rows) == 4 and rows[0][2:5] == ["28"] * 3
+
+
+def test_a_wrapping_folder_and_other_list_names_keep_the_split(run, shapes, tmp_path):
+    lists = shutil.copytree(shapes, tmp_path / "data/VOCdevkit") / "VOC2007/ImageSets/Main"
+    (lists / "val.txt").rename(lists / "Validation.txt")
+    (lists / "test.txt").unlink()
+    result = run("init", tmp_path / "data", "--out", tmp_path / "my.yaml")
+    assert members(tmp_path / "my.yaml", "test_image_set") == ["val0000", "val0001", "val0002"]
+    assert "left out 3 pictures in no set" in result.err
+
+
+def test_odd_file_names(run, tmp_path):
+    data = label(tmp_path / "data", 2)
+    for picture, xml in [("x.png.jpg", "x.png.xml"), ("y.jpg", "y.jpg.xml"), ("z .jpg", "z .xml")]:
+        write(data / picture, noise(seed=len(xml)))
+        write(data / xml, voc_xml(("猫", (1, 1, 9, 9))))
+    write(data / "lost.xml", voc_xml())
+    assert "lost.xml" in run("init", data, "--out", tmp_path / "my.yaml").err
+    ids = members(tmp_path / "my.yaml", "image_set") + members(
+        tmp_path / "my.yaml", "test_image_set"
+    )
+    assert sorted(ids)[2:] == ["x.png", "y", "z"]
+    for suffix in (".jpg", ".xml"):
+        (data / f"z {suffix}").rename(data / f"caf\udce9{suffix}")
+    run("init", data, "--out", tmp_path / "other.yaml").fails_with("not UTF-8; rename")
+
+
+def test_chosen_settings_shape_the_suggested_ones(run, tmp_path):
+    run(
+        "init",
+        label(tmp_path / "data", 10),
+        "--out",
+        tmp_path / "my.yaml",
+        *sets(SCALES="[160, 400]", TRAIN__end_epoch=5),
+    )
+    cfg = load_config(tmp_path / "my.yaml")
+    assert (cfg.network.ANCHOR_SCALES, cfg.TRAIN.warmup_step) == ([7.1], 8)
+
+
+def test_a_training_set_without_annotations_is_not_background(run, shapes, recipe, tmp_path):
+    data = shutil.copytree(shapes, tmp_path / "data", ignore=shutil.ignore_patterns("val*.xml"))
+    flags = sets(dataset__dataset_path=data, dataset__image_set="2007_train+2007_val")
+    run("train", "--cfg", recipe, *flags).fails_with("2007_val: has no annotations")
+    assert "wrong: 2007_val: has no annotations" in run("check", "--cfg", recipe, *flags).out

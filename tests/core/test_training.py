@@ -105,6 +105,8 @@ def test_kill_9(recipe, trained, run):
         next(line for line in process.stdout if "Batch [4]" in line)
         process.kill()
     assert process.returncode == -signal.SIGKILL
+    with open(run_folder(recipe) / "metrics.jsonl", "ab") as log:
+        log.write(b'{"phase": "tr\0\0\n')
     assert "Resuming from" in run("train", "--cfg", recipe, "--resume").out
     assert ends_like(recipe, trained)
 
@@ -142,6 +144,9 @@ def test_an_earlier_run_is_never_overwritten(recipe, trained, run):
     run("train", "--cfg", recipe)
     run("train", "--cfg", recipe, *sets(seed=1)).fails_with("--resume", "--restart")
     run("train", "--cfg", recipe, *sets(TRAIN__begin_epoch=1)).fails_with("begin_epoch", "RESUME")
+    run("train", "--cfg", recipe, "--resume", *sets(TRAIN__model_prefix="n")).fails_with(
+        "earlier run"
+    )
     assert ends_like(recipe, trained)
     assert run("train", "--cfg", recipe, "--restart", *sets(seed=1)).status == 0
     assert not ends_like(recipe, trained)
@@ -220,11 +225,13 @@ def test_validation_keeps_the_best_epoch_and_changes_no_weight(recipe, trained, 
         0.3,
     ]
     run("train", "--cfg", recipe, "--resume", *validate, *sets(TRAIN__end_epoch=3))
-    assert read_checkpoint(best).record.score == 0.9 and same_arrays(
-        best, best.with_name("m-0003.params")
-    )
+    assert same_arrays(best, best.with_name("m-0003.params"))
+    run("train", "--cfg", recipe, *validate, *sets(TRAIN__RESUME="true", TRAIN__begin_epoch=2))
+    assert same_arrays(best, best.with_name("m-0001.params"))
     monkeypatch.undo()
     assert "m-best.params" in run("test", "--cfg", recipe).out
+    run("train", "--cfg", recipe, "--resume", *sets(TRAIN__end_epoch=3))
+    assert "m-0003.params" in run("test", "--cfg", recipe).out
 
 
 def test_four_gpus_on_a_cpu_still_sum_four_pictures(recipe, run):

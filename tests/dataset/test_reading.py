@@ -1,4 +1,5 @@
 import io
+import struct
 
 import cv2
 import numpy as np
@@ -141,11 +142,11 @@ def test_boxes_and_pixels_agree_in_turned_photos(tmp_path, orientation, size, bo
     assert sample.image[y1 : y2 + 1, x1 : x2 + 1].sum() == upright.sum()
 
 
-@pytest.mark.parametrize(("orientation", "size"), [(3, (60, 40)), (6, None)])
+@pytest.mark.parametrize(("orientation", "size"), [(3, (60, 40)), (6, None), (6, (40, 60))])
 def test_a_turned_photo_that_could_be_either_way_is_refused(tmp_path, orientation, size):
     save_turned(tmp_path / "a.jpg", noise(), orientation)
     with pytest.raises(DataError, match=rf"a\.xml.*EXIF orientation {orientation}.*dataset\.exif"):
-        open_folder(tmp_path, voc_xml(("dog", (5, 3, 20, 10)), size=size)).truth(0)
+        open_folder(tmp_path, voc_xml(("dog", (5, 3, 55 if size else 20, 10)), size=size)).truth(0)
 
 
 @pytest.mark.parametrize(
@@ -154,6 +155,7 @@ def test_a_turned_photo_that_could_be_either_way_is_refused(tmp_path, orientatio
         (CLEAN[:-20], "broken XML"),
         ("", "broken XML"),
         ("<a>" * 2000, "broken XML"),
+        (voc_xml(("dog", BOX, "<bndbox/>")), "several <bndbox>"),
         ("<annotations/>", "not <annotation>"),
         (voc_xml(("dog", (30, 1, 10, 40))), "30, 1, 10, 40 of 'dog' is reversed"),
         (voc_xml(("dgo", BOX)), "unknown class 'dgo'"),
@@ -268,3 +270,15 @@ def test_damaged_xml_is_refused_or_gives_boxes_inside_the_picture(tmp_path_facto
         assert (
             (boxes[:, :2] >= 0) & (boxes[:, :2] <= boxes[:, 2:]) & (boxes[:, 2:] < [60, 40])
         ).all()
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_photos_turn_as_in_opencv_whatever_their_other_tags(tmp_path, orientation):
+    # The second tag, XResolution, is text where a fraction belongs.
+    tags = struct.pack("<HHHIIHHI4sI", 2, 0x112, 3, 1, orientation, 0x11A, 2, 3, b"72", 0)
+    Image.fromarray(noise()).save(
+        tmp_path / "a.jpg", dpi=(72, 72), exif=b"Exif\0\0II*\0\x08\0\0\0" + tags
+    )
+    assert np.array_equal(
+        picture_file.read_picture(tmp_path / "a.jpg"), cv2.imread(str(tmp_path / "a.jpg"))
+    )

@@ -29,6 +29,11 @@ def test_colour_jitter_keeps_grey_grey_and_is_off_at_zero():
     assert np.ptp(grey) <= 1 < abs(grey.mean() - 100)  # Each channel is rounded by itself.
 
 
+def test_a_cosine_schedule_drops_too():
+    train = load_config("rfcn/demo", ["TRAIN={lr: 1, lr_step: 1, end_epoch: 4}"]).TRAIN
+    assert make_schedule(train, entries=100, per_update=1)(201) == pytest.approx(0.05)
+
+
 def test_cosine_schedule():
     settings = ["TRAIN={lr: 1, warmup_lr: 0, warmup_step: 10, end_epoch: 4}"]
     schedule = make_schedule(load_config("rfcn/demo", settings).TRAIN, entries=51, per_update=2)

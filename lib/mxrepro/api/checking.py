@@ -10,10 +10,11 @@ import numpy as np
 from easydict import EasyDict
 
 from mxrepro import __version__
+from mxrepro.api.testing import require_testable
 from mxrepro.api.training import require_schedule
 from mxrepro.core.loader import TrainLoader
 from mxrepro.dataset import IMDB, open_set
-from mxrepro.dataset.checking import inspect_set, shared_pictures
+from mxrepro.dataset.checking import inspect_set, require_labelled, shared_pictures
 from mxrepro.errors import DataError, MxreproError
 from mxrepro.models import model_class
 from mxrepro.utils import runtime
@@ -85,6 +86,8 @@ def check(cfg: EasyDict | None) -> None:
 
     def check_set(name: str, group: list[IMDB]) -> None:
         imdb = open_set(cfg, name)
+        if group is training or name == cfg.dataset.val_image_set:
+            require_labelled(imdb)
         findings = inspect_set(imdb)
         logger.info("%s", describe_set(imdb, findings.sound))
         report.add(findings.faults, findings.doubts)
@@ -109,6 +112,8 @@ def check(cfg: EasyDict | None) -> None:
     report.add(doubts=(f"{cfg.dataset.image_set}: has no object of class {n!r}" for n in unseen))
     report.add(doubts=shared_pictures(training, held_out))
     report.attempt(require_schedule, cfg)
+    if cfg.dataset.test_image_set:
+        report.attempt(require_testable, cfg)
     report.attempt(check_model)
     summary = f"{cfg.name}: {report.faults} wrong, {report.doubts} doubtful"
     if report.faults:

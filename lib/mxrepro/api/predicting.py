@@ -1,5 +1,6 @@
 """A trained model, ready for inputs of one's own."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +17,15 @@ from mxrepro.utils.checkpoint_file import Checkpoint, read_checkpoint
 from mxrepro.utils.files import StrPath
 from mxrepro.utils.picture_file import as_bgr
 
+logger = logging.getLogger(__name__)
+
 
 class Predictor:
     """A model with its weights. Use it from one thread at a time."""
 
     def __init__(self, cfg: EasyDict, checkpoint: Checkpoint) -> None:
         runtime.start()
+        logger.info('Using "%s"', checkpoint.path)
         self.model = model_class(cfg.symbol)(fit_config(cfg, checkpoint))
         first_gpu = cfg.gpus.partition(",")[0]
         self.runner = self.model.runner(runtime.devices(first_gpu)[0], checkpoint)

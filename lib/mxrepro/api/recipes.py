@@ -40,15 +40,16 @@ def write_recipe(data: Path, out: Path, model: str = "rfcn", overrides: Sequence
     settings: dict[str, Any] = {
         "output_path": str(recipe.parent / "output"),
         "dataset.dataset": "PascalVOC",
-        "dataset.dataset_path": str(data),
+        "dataset.dataset_path": str(found.root),
         "dataset.classes": found.classes,
     }
     lists = {}
     for role, members in found.sets.items():
-        if not isinstance(members, str):
+        settings[_SET_KEYS[role]] = members.name
+        if not members.name:
             path = _require_new(recipe.with_name(f"{recipe.stem}.{role}.txt"))
-            lists[path], members = "".join(f"{name}\n" for name in members), str(path)
-        settings[_SET_KEYS[role]] = members
+            lists[path] = "".join(f"{name}\n" for name in members.ids)
+            settings[_SET_KEYS[role]] = str(path)
 
     recipe.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -64,7 +65,7 @@ def write_recipe(data: Path, out: Path, model: str = "rfcn", overrides: Sequence
             raise DataError(f"{data}: its training pictures hold no object that is not difficult")
         runtime.start()
         chosen = {key: flatten(cfg).get(key) for key in parse_overrides(overrides)}
-        settings = model_class(model).suggest(training) | settings | chosen
+        settings = model_class(model).suggest(training, chosen) | settings | chosen
         write_text(
             recipe,
             "# Any setting that is not here comes from `base`.\n" + dump_config(nest(settings)),

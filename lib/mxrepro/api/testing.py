@@ -58,7 +58,7 @@ def evaluate(
 
     with locked(out_dir, "testing"), log_to_file(out_dir, cfg.name):
         logger.debug("testing cfg:%s\n", pprint.pformat(predictor.model.cfg))
-        logger.info('Testing "%s" on %s', checkpoint.path, image_set)
+        logger.debug('Testing "%s" on %s', checkpoint.path, image_set)
         scores = score_set(
             predictor.model, predictor.runner, imdb, out_dir, show if vis else None, shuffle
         )

@@ -12,7 +12,7 @@ from mxrepro.core.restore import fit_config, resume_point, resume_position
 from mxrepro.core.run_folder import RunFolder
 from mxrepro.core.trainer import Trainer
 from mxrepro.dataset import IMDB, open_set, open_training_sets
-from mxrepro.dataset.checking import require_sound, shared_pictures
+from mxrepro.dataset.checking import require_labelled, require_sound, shared_pictures
 from mxrepro.errors import ConfigError, DataError
 from mxrepro.models import model_class
 from mxrepro.utils import runtime
@@ -44,7 +44,7 @@ def train(cfg: EasyDict, resume: bool = False, restart: bool = False) -> Path:
             model, weights = model_class(cfg.symbol).start(cfg)
             loader = TrainLoader(model, model.train_entries(imdbs))
             checkpoint, state = Checkpoint(Path(cfg.name), weights, None), {}
-            saved, start = (-1, 0), (0, 0)
+            saved, start = None, (0, 0)
             del weights
         logger.debug("training config:%s\n", pprint.pformat(model.cfg))
         devices = runtime.devices(cfg.gpus)
@@ -57,7 +57,7 @@ def train(cfg: EasyDict, resume: bool = False, restart: bool = False) -> Path:
             loader.updates,
             loader.per_update,
         )
-        folder.set_aside(after=saved)
+        folder.set_aside(after=saved, keep_best=bool(validation))
         write_text(folder.path / "config.yaml", dump_config(model.cfg))
         write_text(folder.path / f"{folder.prefix}-symbol.json", learner.graph())
         Trainer(loader, learner, folder, start, devices, validation).run()
@@ -72,7 +72,7 @@ def require_schedule(cfg: EasyDict) -> None:
 
 def _checked_sets(cfg: EasyDict) -> tuple[list[IMDB], IMDB | None]:
     """Open the training and validation sets, having read them and the test set through."""
-    imdbs, held_out = open_training_sets(cfg), {}
+    imdbs, held_out = [require_labelled(imdb) for imdb in open_training_sets(cfg)], {}
     doubts = require_sound(imdbs)
     for key in ("val_image_set", "test_image_set"):
         if cfg.dataset[key]:
@@ -82,8 +82,8 @@ def _checked_sets(cfg: EasyDict) -> tuple[list[IMDB], IMDB | None]:
             except DataError as error:
                 raise DataError(f"{error}; or train without it: --set dataset.{key}=") from error
     validation = held_out.get("val_image_set")
-    if validation and not validation.labelled:
-        raise DataError(f"{validation.image_set}: has no annotations; validate on another set")
+    if validation:
+        require_labelled(validation)
     if doubts:
         logger.warning("%s (`mxrepro check` lists all %d doubts)", doubts[0], len(doubts))
     for overlap in shared_pictures(imdbs, list(held_out.values())):

@@ -16,7 +16,7 @@ dataset.exif: {default: auto, type: text, choices: [auto, upright, stored], doc:
 dataset.ap_method: {default: auto, type: text, choices: [auto, 11point, area], doc: "`auto` is `area` for VOC years from 2010, else `11point`."}
 
 TRAIN.lr: {default: 0, type: float, min: 0, doc: "Base rate, applied to the sum of an update's gradients."}
-TRAIN.lr_mode: {default: step, type: text, choices: [step, cosine], doc: "`step` drops at `lr_step` after a constant warm-up. `cosine` falls to 0 at `end_epoch` after a linear one."}
+TRAIN.lr_mode: {default: step, type: text, choices: [step, cosine], doc: "`step` has a constant warm-up. `cosine` has a linear one, and falls to 0 at `end_epoch`. Both drop at `lr_step`."}
 TRAIN.lr_step: {default: '', type: float, above: 0, items: 0, joined: ',', doc: "Epochs, possibly fractional, at which the rate drops."}
 TRAIN.lr_factor: {default: 0.1, type: float, above: 0, max: 1, doc: Multiplier at each drop.}
 TRAIN.warmup: {default: false, type: bool, doc: Start at `warmup_lr`.}

@@ -25,6 +25,13 @@ class _Layer(NamedTuple):
     values: dict[str, Any]
 
 
+class _Dumper(yaml.SafeDumper):
+    """Writes one key on a line, with its list beside it."""
+
+    def represent_sequence(self, tag: str, sequence: Any, flow_style: Any = None) -> Any:
+        return super().represent_sequence(tag, sequence, flow_style=True)
+
+
 def shipped_recipes() -> dict[str, Path]:
     """Return the recipes that come with the package, as `<model>/<name>`."""
     root = Path(str(resources.files("mxrepro.experiments")))
@@ -69,7 +76,7 @@ def config_from_settings(
 def dump_config(settings: Mapping[str, Any]) -> str:
     """Return settings as YAML that `load_config` reads back."""
     plain = json.loads(json.dumps(settings))
-    return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, default_flow_style=None)
+    return yaml.dump(plain, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:

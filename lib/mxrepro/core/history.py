@@ -4,6 +4,8 @@ import json
 import math
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +26,9 @@ class History:
 
     def __init__(self, folder: Path, update: int) -> None:
         self._path = folder / "metrics.jsonl"
-        # A kill can leave a last line without its end.
-        lines = self._path.read_bytes().split(b"\n")[:-1] if self._path.exists() and update else []
-        rows = [row for row in map(json.loads, filter(None, lines)) if row["update"] <= update]
+        rows = [row for row in self._read() if row["update"] <= update] if update else []
         write_text(self._path, "".join(json.dumps(row) + "\n" for row in rows))
-        self._validated = {row["update"] for row in rows if row["phase"] == "val"}
+        self._validations = [row for row in rows if row["phase"] == "val"]
 
         events = folder / "tensorboard"
         shutil.rmtree(events, ignore_errors=True)
@@ -40,11 +40,18 @@ class History:
         for row in rows:
             self._draw(row)
 
-    def validated(self, update: int) -> bool:
-        return update in self._validated
+    def _read(self) -> Iterator[dict[str, Any]]:
+        for line in self._path.read_bytes().splitlines() if self._path.exists() else ():
+            with suppress(ValueError):  # A kill or a power cut can leave a broken line.
+                yield json.loads(line)
 
-    def add(self, phase: str, epoch: int, update: int, values: Scores) -> None:
-        """Record the `values` of the `train`, `epoch` or `val` phase."""
+    def validation_scores(self, image_set: str) -> dict[int, float]:
+        """Return a set's headline score by the number of epochs trained."""
+        rows = (row for row in self._validations if row["set"] == image_set)
+        return {row["epoch"] + 1: next(iter(row["values"].values())) or 0 for row in rows}
+
+    def add(self, phase: str, epoch: int, update: int, values: Scores, image_set: str = "") -> None:
+        """Record the `values` of the `train` or `epoch` phase, or of `val` on an `image_set`."""
         finite = {k: v if v is not None and math.isfinite(v) else None for k, v in values.items()}
         row = {
             "phase": phase,
@@ -53,6 +60,9 @@ class History:
             "time": time.time(),
             "values": finite,
         }
+        if phase == "val":
+            row["set"] = image_set
+            self._validations.append(row)
         with open(self._path, "a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
         self._draw(row)

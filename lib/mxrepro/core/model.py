@@ -1,7 +1,7 @@
 """What the engine asks of a model. The engine looks inside no sample and no prediction."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -65,8 +65,8 @@ class Model(ABC):
 
     @classmethod
     @abstractmethod
-    def suggest(cls, train: Sequence[IMDB]) -> dict[str, Any]:
-        """Return the settings, by dotted key, of a recipe that suits a user's data on a CPU."""
+    def suggest(cls, train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[str, Any]:
+        """Return settings, by dotted key, that suit a user's data, a CPU and those `chosen`."""
 
     def read(self, path: Path) -> Sample:
         """Read an input that belongs to no data set."""

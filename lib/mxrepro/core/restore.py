@@ -60,10 +60,11 @@ def resume_point(
         raise ConfigError(
             f"{cfg.name}: TRAIN.begin_epoch is {begin}, but nothing is resumed; {fix}"
         )
-    if found or folder.best.exists():
+    if folder.occupied():
+        go_on = "go on with --resume" if found else "go on under their TRAIN.model_prefix"
         raise RunError(
-            f"{folder.path}: holds an earlier run's checkpoints; go on with --resume, move them "
-            "aside with --restart, or choose another folder with --set name=NEW"
+            f"{folder.path}: holds an earlier run's checkpoints; {go_on}, move them aside with "
+            "--restart, or choose another folder with --set name=NEW"
         )
     if resume or cfg.TRAIN.RESUME:
         logger.warning("%s holds no checkpoint: starting from the beginning", folder.path)

@@ -4,10 +4,13 @@
 The `.states` file beside each is written first, so a `.params` file marks a whole pair.
 """
 
+import filecmp
 import logging
 import re
+import shutil
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from easydict import EasyDict
@@ -16,10 +19,12 @@ from mxrepro.dataset.imdb import IMDB
 from mxrepro.errors import WeightsError
 from mxrepro.structures import Arrays
 from mxrepro.utils.checkpoint_file import Checkpoint, Record, read_checkpoint, write_checkpoint
+from mxrepro.utils.files import atomic_write
 
 logger = logging.getLogger(__name__)
 
 Position = tuple[int, int]
+_ASIDE = "replaced-"
 _NAME = re.compile(r"(.+)-(?:(\d{4,})(?:\+(\d+))?|best)\.params")
 
 
@@ -40,7 +45,8 @@ class RunFolder:
     @classmethod
     def find(cls, folder: Path) -> "RunFolder":
         """Return the one run whose checkpoints lie in `folder`, or one level below it."""
-        files = [*folder.glob("*.params")] or [*folder.glob("*/*.params")]
+        below = (p for p in folder.glob("*/*.params") if not p.parent.name.startswith(_ASIDE))
+        files = [*folder.glob("*.params")] or below
         runs = sorted({(p.parent, m[1]) for p in files if (m := _NAME.fullmatch(p.name))})
         if len(runs) != 1:
             found = ", ".join(str(path / prefix) for path, prefix in runs[:4]) or "no checkpoint"
@@ -93,6 +99,17 @@ class RunFolder:
                 path.unlink()
         return params
 
+    def keep_best(self, scores: Mapping[int, float]) -> None:
+        """Make the best checkpoint a copy of the first epoch with the highest of `scores`."""
+        if not scores:
+            return
+        epoch = max(scores, key=scores.__getitem__)
+        source = self.checkpoints().get((epoch, 0))
+        if source and not (self.best.exists() and filecmp.cmp(source, self.best, shallow=False)):
+            with open(source, "rb") as original, atomic_write(self.best) as copy:
+                shutil.copyfileobj(original, copy)
+            logger.info('Saved best checkpoint to "%s"', self.best)
+
     def optimizer_state(self, checkpoint: Checkpoint) -> Arrays:
         """Return the state saved with a checkpoint, or say why there is none."""
         path = checkpoint.path.with_suffix(".states")
@@ -102,21 +119,30 @@ class RunFolder:
         logger.warning("%s %s: resuming with fresh momentum", path, reason)
         return {}
 
-    def set_aside(self, after: Position) -> None:
-        """Move the checkpoints that follow `after` into a folder of their own."""
-        later = [path for position, path in self.checkpoints().items() if position > after]
-        best = read_checkpoint(self.best).record if self.best.exists() else None
-        if best and (best.epoch, best.batch) > after:
-            later.append(self.best)
+    def occupied(self) -> bool:
+        """Tell whether any run, under any prefix, has saved here."""
+        return any(self.path.glob("*.params"))
+
+    def set_aside(self, after: Position | None, keep_best: bool) -> None:
+        """Move the checkpoints that follow `after`, or else all, into a folder of their own.
+
+        The best one goes with them, and also if validation does not go on to `keep_best`.
+        """
+        if after is None:
+            later = sorted(self.path.glob("*.params"))
+        else:
+            later = [path for position, path in self.checkpoints().items() if position > after]
+            if self.best.exists() and (later or not keep_best):
+                later.append(self.best)
         if not later:
             return
-        folder = Path(tempfile.mkdtemp(prefix=time.strftime("replaced-%Y-%m-%d-"), dir=self.path))
+        folder = Path(tempfile.mkdtemp(prefix=time.strftime(f"{_ASIDE}%Y-%m-%d-"), dir=self.path))
         folder.chmod(self.path.stat().st_mode)
+        for name in ("metrics.jsonl", "config.yaml"):
+            if (self.path / name).exists():
+                shutil.copy(self.path / name, folder)
         for path in reversed(later):
             for file in (path, path.with_suffix(".states")):
                 if file.exists():
                     file.rename(folder / file.name)
-        for name in ("metrics.jsonl", "config.yaml"):
-            if (self.path / name).exists():
-                (folder / name).write_bytes((self.path / name).read_bytes())
         logger.warning("moved %d earlier checkpoints to %s", len(later), folder)

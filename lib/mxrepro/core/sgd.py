@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import mxnet as mx
 import numba
@@ -60,9 +60,9 @@ def _update(
     gradient: np.ndarray,
     live: np.ndarray,
     scale: np.ndarray,
-    rate: float,
-    momentum: float,
-    decay: float,
+    rate: np.float32,
+    momentum: np.float32,
+    decay: np.float32,
     part: int,
     parts: int,
 ) -> None:
@@ -97,8 +97,9 @@ class FoldedSGD:
 
     def update(self, gradients: NDArrays, lr: float) -> None:
         mx.nd.waitall()  # The kernel works behind the back of MXNet's scheduler.
-        jobs: list[tuple[Any, ...]] = [
-            (
+        jobs = [
+            partial(
+                _update,
                 self._weights[name].reshape(len(scale), -1),
                 self._velocities[name].reshape(len(scale), -1),
                 _rows(gradients[name]),
@@ -113,7 +114,7 @@ class FoldedSGD:
 
         def work(part: int, parts: int) -> None:
             for job in jobs:
-                _update(*job, part, parts)
+                job(part, parts)
 
         split_over_cores(work)
 

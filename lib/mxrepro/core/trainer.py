@@ -5,7 +5,6 @@ import signal
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,9 +19,9 @@ from mxrepro.core.tester import score_set
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.errors import NotFiniteError, StoppedError
 from mxrepro.structures import Arrays
-from mxrepro.utils.checkpoint_file import Checkpoint, Record, read_checkpoint, write_checkpoint
+from mxrepro.utils.checkpoint_file import Checkpoint, Record
 from mxrepro.utils.console import progress
-from mxrepro.utils.lr_scheduler import make_schedule
+from mxrepro.utils.lr_scheduler import drop_updates, make_schedule
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +42,7 @@ class Trainer:
         self.devices, self.validation = devices, validation
         self.model, self.cfg = loader.model, loader.model.cfg
         self.schedule = make_schedule(self.cfg.TRAIN, len(loader.entries), loader.per_update)
+        self._drops = drop_updates(self.cfg.TRAIN, len(loader.entries), loader.per_update)
         self.update = start[0] * loader.updates + start[1]
         self.history = History(folder.path, self.update)
         self._saved_at = time.monotonic()
@@ -97,7 +97,7 @@ class Trainer:
 
     def _next_rate(self) -> float:
         rate = self.schedule(self.update + 1)
-        if self.cfg.TRAIN.lr_mode == "step" and rate < self.schedule(self.update):
+        if self.update in self._drops:
             logger.info("Update[%d]: Change learning rate to %0.5e", self.update + 1, rate)
         return rate
 
@@ -119,20 +119,16 @@ class Trainer:
         return Record(self.model.classes[1:], self.cfg, epoch, batch, self.loader.updates)
 
     def _validate(self) -> None:
-        """At the end of an epoch, score the validation set and keep the best weights so far."""
-        epochs, batch = divmod(self.update, self.loader.updates)
-        if not self.validation or batch or not epochs or self.history.validated(self.update):
+        """At the end of an epoch, score the validation set. Keep the best epoch so far."""
+        if not self.validation:
             return
-        arrays, best = self._arrays(), self.folder.best
-        runner = self.model.runner(self.devices[0], Checkpoint(best, arrays, None))
-        scores = score_set(self.model, runner, self.validation, self.folder.path / "validation")
-        name, score = next(iter(scores.items()))
-        logger.info("Epoch[%d] Validation-%s=%f", epochs - 1, name, score or 0)
-        record = read_checkpoint(best).record if best.exists() else None
-        same_set = (
-            record and record.settings["dataset"]["val_image_set"] == self.validation.image_set
-        )
-        if not (record and same_set) or (score or 0) > (record.score or 0):
-            write_checkpoint(best, arrays, replace(self._record(), score=score))
-            logger.info('Saved best checkpoint to "%s"', best)
-        self.history.add("val", epochs - 1, self.update, scores)
+        epochs, batch = divmod(self.update, self.loader.updates)
+        name = self.validation.image_set
+        if epochs and not batch and epochs not in self.history.validation_scores(name):
+            weights = Checkpoint(self.folder.path, self._arrays(), None)
+            runner = self.model.runner(self.devices[0], weights)
+            scores = score_set(self.model, runner, self.validation, self.folder.path / "validation")
+            headline, score = next(iter(scores.items()))
+            logger.info("Epoch[%d] Validation-%s=%f", epochs - 1, headline, score or 0)
+            self.history.add("val", epochs - 1, self.update, scores, name)
+        self.folder.keep_best(self.history.validation_scores(name))

@@ -30,6 +30,8 @@ def inspect_set(imdb: IMDB) -> Findings:
             return error
 
     findings = Findings(doubts=imdb.remarks())
+    if not imdb.labelled:
+        findings.doubts.append(f"{imdb.image_set}: has no annotations, so it cannot be scored")
     results = prefetch(inspect, range(len(imdb)), min(thread_count(), 8))
     for index, result in enumerate(progress(results, "checking", len(imdb))):
         if isinstance(result, DataError):
@@ -38,6 +40,12 @@ def inspect_set(imdb: IMDB) -> Findings:
             findings.doubts += result
             findings.sound.append(index)
     return findings
+
+
+def require_labelled(imdb: IMDB) -> IMDB:
+    if not imdb.labelled:
+        raise DataError(f"{imdb.image_set}: has no annotations; add them, or use another set")
+    return imdb
 
 
 def require_sound(imdbs: Sequence[IMDB]) -> list[str]:

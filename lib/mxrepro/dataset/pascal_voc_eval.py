@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from mxrepro.bbox.bbox_transform import bbox_overlaps
-from mxrepro.dataset.voc_folder import MAX_LIST_BYTES
+from mxrepro.dataset.voc_folder import VocFolder
 from mxrepro.dataset.voc_results import Detections, read_results
 from mxrepro.dataset.voc_xml import read_annotation
 from mxrepro.structures import Objects, Scores
-from mxrepro.utils.files import StrPath, read_lines
+from mxrepro.utils.files import StrPath
 from mxrepro.utils.names import class_key
 
 THRESHOLDS = (0.5, 0.7)
@@ -84,7 +85,7 @@ def voc_eval(
     `detpath.format(classname)` is its results file and `annopath.format(id)` an annotation.
     Nothing is cached, so `annocache` is not used.
     """
-    ids = dict.fromkeys(line for _, line in read_lines(imageset_file, MAX_LIST_BYTES))
+    ids = dict.fromkeys(VocFolder(Path(annopath).parent).read_list(Path(imageset_file)))
     truth = []
     for identifier in ids:
         objects = read_annotation(annopath.format(identifier)).objects

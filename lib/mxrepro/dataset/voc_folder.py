@@ -30,7 +30,7 @@ def to_id(relative: str) -> str:
     stem, suffix = os.path.splitext(name)
     if suffix.lower() in PICTURE_SUFFIXES or suffix.lower() == ".xml":
         name = stem
-    return "/".join([*(f for f in folders if f.lower() not in _KINDS and f != "."), name])
+    return "/".join([*(f for f in folders if f.lower() not in _KINDS and f != "."), name]).strip()
 
 
 class FileIndex:
@@ -66,6 +66,7 @@ class VocFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.pictures, self.annotations = FileIndex(), FileIndex()
+        annotations = []
         for path in files_under(root):
             relative = path.parts[len(root.parts) :]
             if any(part.lower() in _SEGMENTATION for part in relative):
@@ -73,8 +74,11 @@ class VocFolder:
             if (suffix := path.suffix.lower()) in PICTURE_SUFFIXES:
                 self.pictures.add(to_id("/".join(relative)), path)
             elif suffix == ".xml":
-                # Some tools name the annotation of a.jpg a.jpg.xml.
-                self.annotations.add(to_id("/".join(relative)[: -len(suffix)]), path)
+                annotations.append((to_id("/".join(relative)), path))
+        for name, path in annotations:
+            # Some tools name the annotation of a.jpg a.jpg.xml.
+            doubled = name not in self.pictures and to_id(name) in self.pictures
+            self.annotations.add(to_id(name) if doubled else name, path)
         self._spaced = any(" " in name for name in self.annotations)
 
     def known_id(self, text: str) -> str | None:

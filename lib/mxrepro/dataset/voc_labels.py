@@ -33,15 +33,17 @@ def _drawn_upright(path: Path, annotation: Annotation, header: Header, exif: str
         return True
     sizes = {True: header.upright_size, False: (header.width, header.height)}
     far = np.max([o.bbox[2:] for o in annotation.objects], axis=0) - _SLACK
-    options = [upright for upright, size in sizes.items() if (far <= size).all()]
-    if len(options) != 1:
-        options = [upright for upright, size in sizes.items() if size == annotation.size]
+    by_boxes = {upright for upright, size in sizes.items() if (far <= size).all()}
+    by_size = {upright for upright, size in sizes.items() if size == annotation.size}
+    # If they contradict each other, <size> cannot be trusted for the tool's other photos either.
+    options = (by_boxes or set(sizes)) & (by_size or set(sizes))
     if len(options) != 1:
         raise DataError(
-            f"{path}: its photo has EXIF orientation {header.orientation}, and nothing tells which "
-            "way up it was labelled; set dataset.exif to upright (as viewers show it) or stored"
+            f"{path}: its photo has EXIF orientation {header.orientation}, and its boxes and size "
+            "do not tell which way up it was labelled; set dataset.exif to upright (as viewers "
+            "show it) or stored"
         )
-    return options[0]
+    return options.pop()
 
 
 def lay_over(

@@ -82,6 +82,8 @@ def _object(element: Any, where: str) -> VocObject:
         raise DataError(f"{where}: <difficult> is {flag!r:.40}; give 0 or 1")
     if "bndbox" not in fields:
         raise DataError(f"{where}: {name!r:.40} has no <bndbox>; export upright rectangles")
+    if sum(_tag(child) == "bndbox" for child in element.iterchildren(etree.Element)) > 1:
+        raise DataError(f"{where}: {name!r:.40} has several <bndbox>; give each its own <object>")
     texts = [_text(_children(fields["bndbox"]), corner) for corner in _CORNERS]
     box = [_number(text) for text in texts]
     for corner, text, value in zip(_CORNERS, texts, box, strict=True):

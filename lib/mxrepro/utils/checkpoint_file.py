@@ -27,7 +27,6 @@ class Record:
     epoch: int
     batch: int
     updates_per_epoch: int
-    score: float | None = None
 
 
 @dataclass(frozen=True)

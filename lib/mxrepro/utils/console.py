@@ -23,7 +23,10 @@ class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
         stream = sys.stderr if warning else self.stream
-        tqdm.write("warning: " * warning + record.getMessage(), file=stream)
+        text = "warning: " * warning + record.getMessage()
+        # A file's name need not be in the console's encoding, or in any.
+        encoding = stream.encoding or "utf-8"
+        tqdm.write(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
         stream.flush()
 
 

@@ -24,17 +24,23 @@ class WarmupMultiFactorScheduler:
         return self.base_lr * self.factor ** sum(num_update > step for step in self.step)
 
 
+def drop_updates(train: EasyDict, entries: int, per_update: int) -> list[int]:
+    """Return the updates after which the rate drops, for an epoch of `entries` samples."""
+    return [int(float(e) * entries / per_update) for e in train.lr_step.split(",") if e]
+
+
 def make_schedule(train: EasyDict, entries: int, per_update: int) -> Callable[[int], float]:
-    """Return the schedule of a recipe's TRAIN section, for an epoch of `entries` samples."""
+    """Return the schedule of a recipe's TRAIN section."""
+    drops = drop_updates(train, entries, per_update)
     if train.lr_mode == "step":
-        drops = [int(float(e) * entries / per_update) for e in train.lr_step.split(",") if e]
         return WarmupMultiFactorScheduler(
             drops, train.lr_factor, train.warmup, train.warmup_lr, train.warmup_step, train.lr
         )
+    stepped = WarmupMultiFactorScheduler(drops, train.lr_factor, base_lr=train.lr)
     total = train.end_epoch * (entries // per_update)
 
     def cosine(update: int) -> float:
-        rate = train.lr * (1 + math.cos(math.pi * (update - 1) / total)) / 2
+        rate = stepped(update) * (1 + math.cos(math.pi * (update - 1) / total)) / 2
         if train.warmup and update < train.warmup_step:
             return train.warmup_lr + (rate - train.warmup_lr) * update / train.warmup_step
         return rate

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 from mxrepro.errors import DataError
 from mxrepro.utils.files import StrPath, open_regular
@@ -18,6 +18,16 @@ from mxrepro.utils.files import StrPath, open_regular
 PICTURE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"})
 MAX_PIXELS = 120_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+# Pillow's own exif_transpose rewrites all the tags, and fails on some that cameras write.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class Header(NamedTuple):
@@ -56,12 +66,17 @@ def _opened(path: StrPath) -> Iterator[Image.Image]:
         raise DataError(f"{path}: corrupt picture ({cause}); replace or remove it") from cause
 
 
+def _orientation(picture: Image.Image) -> int:
+    # Pillow turns a TIFF upright by itself, and would decode a PNG to look for a late tag.
+    if picture.format == "TIFF" or (picture.format == "PNG" and "exif" not in picture.info):
+        return 1
+    orientation = picture.getexif().get(ExifTags.Base.Orientation)
+    return int(orientation) if orientation and orientation in _TURNS else 1
+
+
 def read_header(path: StrPath) -> Header:
     with _opened(path) as picture:
-        # Pillow always turns a TIFF upright, and reports that size.
-        exif = picture.getexif() if picture.format != "TIFF" else Image.Exif()
-        orientation = exif.get(ExifTags.Base.Orientation, 1)
-        return Header(*picture.size, orientation if orientation in range(2, 9) else 1)
+        return Header(*picture.size, _orientation(picture))
 
 
 def verify_picture(path: StrPath) -> None:
@@ -74,8 +89,8 @@ def verify_picture(path: StrPath) -> None:
 def read_picture(path: StrPath, upright: bool = True) -> np.ndarray:
     """Return (H, W, 3) uint8 B, G, R pixels, turned as EXIF says if `upright`."""
     with _opened(path) as picture:
-        if upright:
-            ImageOps.exif_transpose(picture, in_place=True)
+        if upright and (orientation := _orientation(picture)) != 1:
+            picture = picture.transpose(_TURNS[orientation])
         if picture.mode.startswith("I;16"):
             return as_bgr(np.asarray(picture).astype(np.uint16))
         picture.info.pop("transparency", None)

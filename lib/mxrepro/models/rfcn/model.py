@@ -1,7 +1,7 @@
 """R-FCN as the engine sees it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -56,8 +56,8 @@ class RFCN(Model):
         return cls(cfg), weights
 
     @classmethod
-    def suggest(cls, train: Sequence[IMDB]) -> dict[str, Any]:
-        return suggest_settings(train)
+    def suggest(cls, train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[str, Any]:
+        return suggest_settings(train, chosen)
 
     def train_entries(self, imdbs: Sequence[IMDB]) -> list[Entry]:
         train = self.cfg.TRAIN

@@ -1,7 +1,7 @@
 """An R-FCN recipe fitted to a user's boxes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,18 +36,19 @@ def _spread(values: np.ndarray, step: float, most: int) -> list[float]:
     return [float(f"{value:.2g}") for value in spread]
 
 
-def suggest_settings(train: Sequence[IMDB]) -> dict[str, Any]:
-    """Return the changes to the quick recipe that suit `train`."""
+def suggest_settings(train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the changes to the quick recipe that suit `train` and the `chosen` settings."""
     short, long = load_config(BASE).SCALES[0]
     sides = _box_sides(train, short, long)
     small = np.quantile(np.sqrt(sides.prod(axis=1)), 0.2)
     larger = 32 * round(np.clip(short * _SMALL_SIDE / small, short, _LARGEST_SCALE) / 32)
-    short, long = larger, round(long * larger / short)
+    short, long = chosen.get("SCALES", [(larger, round(long * larger / short))])[0]
     sides = _box_sides(train, short, long)
 
     # A larger set needs more updates, but fewer passes.
     entries = 2 * sum(map(len, train))
-    epochs = max(round(np.clip(130 * math.sqrt(entries), 600, 60_000) / entries), 2)
+    epochs = max(round(np.clip(100 * math.sqrt(entries), 600, 60_000) / entries), 2)
+    epochs = chosen.get("TRAIN.end_epoch", epochs)
     return {
         "base": BASE,
         "SCALES": [short, long],
