@@ -1,5 +1,6 @@
 """Vision papers reproduced on MXNet, run from experiment YAMLs."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -12,7 +13,7 @@ __all__ = ["load"]
 def __getattr__(name: str) -> Any:
     # Lazy, so that `mxrepro.core.metric` and the like bring in nothing else.
     if name == "load":
-        from mxrepro.api import load
-
-        return load
+        return import_module("mxrepro.api").load
+    if name in ("config", "errors"):
+        return import_module(f"mxrepro.{name}")
     raise AttributeError(f"module 'mxrepro' has no attribute {name!r}")

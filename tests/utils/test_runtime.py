@@ -50,3 +50,14 @@ def test_a_missing_system_library_is_named(tmp_path, monkeypatch, library, fix):
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(InstallError, match=f"{library}, which is missing; .*{fix}"):
         runtime.require("needy")
+
+
+def test_python_exits_cleanly_with_an_operator_pending():
+    code = """
+import mxnet as mx, mxrepro.operator_py.psroi_pooling
+maps = mx.sym.dot(mx.sym.var("x"), mx.sym.var("x")).reshape((1, 4, 1000, 1000))
+sizes = dict(spatial_scale=1, output_dim=4, pooled_size=1)
+pooled = mx.sym.Custom(maps, mx.sym.var("rois"), op_type="psroi_pooling", **sizes)
+executor = pooled.bind(mx.cpu(), {"x": mx.nd.ones((2000, 2000)), "rois": mx.nd.zeros((1, 5))})
+executor.forward()"""
+    assert python(code, OMP_NUM_THREADS="2") == ""

@@ -27,8 +27,7 @@ class Predictor:
         runtime.start()
         logger.info('Using "%s"', checkpoint.path)
         self.model = model_class(cfg.symbol)(fit_config(cfg, checkpoint))
-        first_gpu = cfg.gpus.partition(",")[0]
-        self.runner = self.model.runner(runtime.devices(first_gpu)[0], checkpoint)
+        self.runner = self.model.runner(runtime.devices(cfg.gpus)[0], checkpoint)
 
     @property
     def classes(self) -> list[str]:

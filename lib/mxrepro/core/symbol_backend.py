@@ -38,15 +38,16 @@ class _Replica:
     def run(self, inputs: Arrays) -> list[mx.nd.NDArray]:
         """Start a forward pass, and a backward one if anything is trained."""
         if {n: x.shape for n, x in inputs.items()} != {n: x.shape for n, x in self._inputs.items()}:
-            self._inputs = {name: mx.nd.empty(x.shape, self.device) for name, x in inputs.items()}
+            buffers = {name: mx.nd.empty(x.shape, self.device) for name, x in inputs.items()}
             self._executor = self.symbol.bind(
                 self.device,
-                self.params | self._inputs,
+                self.params | buffers,
                 args_grad=self.gradients or None,
                 grad_req=dict.fromkeys(self.gradients, "write"),
                 aux_states=self.params,
                 shared_exec=self._executor,
             )
+            self._inputs = buffers
         for name, value in inputs.items():
             self._inputs[name][:] = value
         outputs = self._executor.forward(is_train=bool(self.gradients))

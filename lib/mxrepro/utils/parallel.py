@@ -24,7 +24,10 @@ def split_over_cores(work: Callable[[int, int], None]) -> None:
     numba's own `parallel=True` can abort when two of MXNet's threads enter it at once.
     """
     pool, parts = _kernel_pool()
-    others = [pool.submit(work, part, parts) for part in range(1, parts)]
+    try:
+        others = [pool.submit(work, part, parts) for part in range(1, parts)]
+    except RuntimeError:  # Python is exiting, with an operator still pending.
+        others, parts = [], 1
     work(0, parts)
     for future in others:
         future.result()

@@ -80,7 +80,8 @@ class RFCN(Model):
             entries += [Entry(imdb, index, side, group) for side in sides for index, group in kept]
             if dropped:
                 logger.info(
-                    "left out for having no object to train on (see TRAIN.KEEP_EMPTY): %s",
+                    "left out for having %s: %s",
+"only difficult objects" + " or none (see TRAIN.KEEP_EMPTY)" * (not keep_empty),
                     ", ".join(dropped[:10]) + ", ..." * (len(dropped) > 10),
                 )
         if not with_objects:
