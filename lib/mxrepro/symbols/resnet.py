@@ -46,11 +46,15 @@ class ResNet:
 
     Otherwise, as in torchvision and timm, the first 3×3 strides and the pooling pads.
     `width` is the stem's channel count; every stage scales with it.
+
+    In a Caffe bottleneck, the 1×1 convolutions that open stages 3 and 4 read one cell in
+    four. `lean` moves their stride into the unit before, which then computes only those.
     """
 
     depth: int
     caffe: bool = True
     width: int = 64
+    lean: bool = False
 
     def feature_side(self, side: int) -> int:
         """Return the cells that an input side of `side` pixels becomes."""
@@ -78,12 +82,22 @@ class ResNet:
         return self._stage(conv4, 5)
 
     def _stage(self, data: mx.sym.Symbol, stage: int) -> mx.sym.Symbol:
-        for index, unit in enumerate(unit_names(self.depth, stage)):
-            layers = list(self._branch(stage, first=index == 0))
+        units = unit_names(self.depth, stage)
+        early = self.lean and self.caffe and self.depth > 18
+        for unit in units:
+            first = unit == units[0]
+            # Which of the unit's convolutions has the stride of 2, if any.
+            if early:
+                strided = 1 if unit == units[-1] and stage in (2, 3) else None
+            else:
+                strided = self._opener if first and stage in (3, 4) else None
+            layers = list(self._branch(stage, first, strided))
             shortcut, branch = data, data
-            if index == 0 and (stage > 2 or self.depth > 18):
-                stride = 2 if stage in (3, 4) else 1
+            if first and (stage > 2 or self.depth > 18):
+                stride = 1 if strided is None else 2
                 shortcut = _conv_bn(data, f"res{unit}_branch1", layers[-1][0], 1, stride)
+            elif strided is not None:
+                shortcut = mx.sym.Pooling(data, kernel=(1, 1), stride=(2, 2), pool_type="avg")
             for position, layer in enumerate(layers):
                 name = f"res{unit}_branch2{'abc'[position]}"
                 branch = _conv_bn(branch, name, *layer)
@@ -92,14 +106,19 @@ class ResNet:
             data = relu(mx.sym.elemwise_add(shortcut, branch, name=f"res{unit}"), f"res{unit}")
         return data
 
-    def _branch(self, stage: int, first: bool) -> Iterator[tuple[int, int, int, int]]:
+    @property
+    def _opener(self) -> int:
+        """The convolution of a stage's first unit that strides in the ImageNet network."""
+        return 0 if self.caffe or self.depth == 18 else 1
+
+    def _branch(
+        self, stage: int, first: bool, strided: int | None
+    ) -> Iterator[tuple[int, int, int, int]]:
         """Yield the width, kernel, stride and dilation of each convolution of a unit."""
         width = self.width << (stage - 2)
         layers = [(width, 3)] * 2 if self.depth == 18 else [(width, 1), (width, 3), (4 * width, 1)]
-        strided = 0 if self.caffe or self.depth == 18 else 1
         for position, (channels, kernel) in enumerate(layers):
-            stride = 2 if first and position == strided and stage in (3, 4) else 1
             # Stage 5 drops its stride. Dilating the kernels that followed the stride
             # lets each see the same pixels as it did in ImageNet training.
-            dilated = stage == 5 and kernel == 3 and not (first and position == strided)
-            yield channels, kernel, stride, 2 if dilated else 1
+            dilated = stage == 5 and kernel == 3 and not (first and position == self._opener)
+            yield channels, kernel, 2 if position == strided else 1, 2 if dilated else 1

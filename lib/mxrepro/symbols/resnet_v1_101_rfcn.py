@@ -100,6 +100,9 @@ class _Graph:
     def rpn_at_patches(self, conv4: Symbol) -> tuple[Symbol, Symbol]:
         """Return `rpn` for the N cells of the input `rpn_patches` alone, as an N×1 map."""
         width = self.cfg.network.RPN_CHANNELS
+        # This changes no value. It hands the gradient back in oneDNN's layout; a plain one
+        # would be converted again in every unit of the trunk.
+        conv4 = mx.sym.Pooling(conv4, kernel=(1, 1), pool_type="avg")
         padded = mx.sym.pad(conv4, mode="constant", pad_width=(0, 0, 0, 0, 1, 1, 1, 1))
         cells = padded.reshape((-3, -3)).transpose()
         patches = mx.sym.take(cells, mx.sym.var("rpn_patches")).transpose((0, 2, 1))
@@ -228,8 +231,8 @@ class resnet_v1_101_rfcn:  # noqa: N801  The YAML's `symbol` is the class name.
     depth = 101
     sym: Symbol
 
-    def trunk(self, cfg: EasyDict) -> ResNet:
-        return ResNet(self.depth, cfg.network.TRUNK != "torchvision", cfg.network.WIDTH)
+    def trunk(self, cfg: EasyDict, lean: bool = False) -> ResNet:
+        return ResNet(self.depth, cfg.network.TRUNK != "torchvision", cfg.network.WIDTH, lean)
 
     def get_symbol(
         self,
@@ -237,7 +240,7 @@ class resnet_v1_101_rfcn:  # noqa: N801  The YAML's `symbol` is the class name.
         is_train: bool = True,
         *,
         builtin_pooling: bool = False,
-        sparse_rpn: bool = False,
+        lean: bool = False,
     ) -> Symbol:
         """Return the graph, with the original's inputs and outputs.
 
@@ -245,11 +248,11 @@ class resnet_v1_101_rfcn:  # noqa: N801  The YAML's `symbol` is the class name.
         Training adds `gt_boxes` and the inputs that `assign_anchor` makes, and gives the five
         outputs that the metrics read.
 
-        `builtin_pooling` takes MXNet's PSROIPooling, which a GPU needs. `sparse_rpn` takes the
-        inputs of `labelled_cells`: the gradient is the same, but is not computed over the
-        nine tenths of the map where it is zero.
+        `builtin_pooling` takes MXNet's PSROIPooling, which a GPU needs. `lean` gives the same
+        results and gradients without computing cells that nothing reads: in the trunk, and in
+        the RPN's backward pass, for which it takes the inputs of `labelled_cells`.
         """
-        graph, trunk = _Graph(cfg, builtin_pooling), self.trunk(cfg)
+        graph, trunk = _Graph(cfg, builtin_pooling), self.trunk(cfg, lean)
         with mx.AttrScope(__lr_mult__=str(cfg.TRAIN.TRUNK_LR_MULT)):
             conv4 = trunk.conv4(mx.sym.var("data"))
             conv5 = trunk.conv5(conv4)
@@ -262,9 +265,9 @@ class resnet_v1_101_rfcn:  # noqa: N801  The YAML's `symbol` is the class name.
                 deltas.expand_dims(0, name="bbox_pred_reshape"),
             ]
         else:
-            scores, deltas = graph.rpn(mx.sym.BlockGrad(conv4) if sparse_rpn else conv4, sparse_rpn)
+            scores, deltas = graph.rpn(mx.sym.BlockGrad(conv4) if lean else conv4, lean)
             rois = graph.proposals(mx.sym.BlockGrad(scores), mx.sym.BlockGrad(deltas), cfg.TRAIN)
-            if sparse_rpn:
+            if lean:
                 scores, deltas = graph.rpn_at_patches(conv4)
             outputs = graph.rpn_losses(scores, deltas)
             outputs += graph.head_losses(conv5, rois)

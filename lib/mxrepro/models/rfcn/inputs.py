@@ -61,7 +61,7 @@ def anchor_targets(
 
 
 def sparse_shard(inputs: Arrays, targets: Arrays, cfg: EasyDict) -> Arrays:
-    """Return the inputs of the `sparse_rpn` training graph."""
+    """Return the inputs of the `lean` training graph."""
     boxes = inputs["gt_boxes"]
     rows = _TRUTH_ROWS - len(boxes) % _TRUTH_ROWS
     padded = np.pad(boxes, ((0, rows), (0, 0)), constant_values=-1)[None]

@@ -81,7 +81,7 @@ class RFCN(Model):
             if dropped:
                 logger.info(
                     "left out for having %s: %s",
-"only difficult objects" + " or none (see TRAIN.KEEP_EMPTY)" * (not keep_empty),
+                    "only difficult objects" + " or none (see TRAIN.KEEP_EMPTY)" * (not keep_empty),
                     ", ".join(dropped[:10]) + ", ..." * (len(dropped) > 10),
                 )
         if not with_objects:
@@ -142,7 +142,7 @@ class RFCN(Model):
         metrics = [metric.RPNAccMetric(), metric.RPNLogLossMetric(), metric.RPNL1LossMetric()]
         heads = metric.RCNNAccMetric, metric.RCNNLogLossMetric, metric.RCNNL1LossMetric
         return SymbolLearner(
-            self.builder.get_symbol(cfg, is_train=True, builtin_pooling=on_gpu, sparse_rpn=True),
+            self.builder.get_symbol(cfg, is_train=True, builtin_pooling=on_gpu, lean=True),
             arrays,
             state,
             devices,
@@ -155,7 +155,9 @@ class RFCN(Model):
 
     def runner(self, device: mx.Context, weights: Checkpoint) -> SymbolRunner:
         on_gpu = device.device_type == "gpu"
-        symbol = self.builder.get_symbol(self.cfg, is_train=False, builtin_pooling=on_gpu)
+        symbol = self.builder.get_symbol(
+            self.cfg, is_train=False, builtin_pooling=on_gpu, lean=True
+        )
         return SymbolRunner(
             symbol, self._fitted(with_test_arrays(weights.arrays), weights.path), device
         )
