@@ -45,6 +45,8 @@ def race(rounds: int, **rivals: Callable[[], object]) -> Figures:
             if turn >= 0:
                 walls[name].append(time.perf_counter() - wall)
                 cores += [(time.process_time() - cpu) / walls[name][-1]] * (name == "ours")
+    for name, times in walls.items():
+        print(f"{name}:", *(f"{seconds:.3g}" for seconds in times[:30]), file=sys.stderr)
     medians = {f"{name}, s": statistics.median(times) for name, times in walls.items()}
     ours, other = (np.array(times) for times in walls.values())
     return medians | {

@@ -55,7 +55,8 @@ def test_a_missing_system_library_is_named(tmp_path, monkeypatch, library, fix):
 def test_python_exits_cleanly_with_an_operator_pending():
     code = """
 import mxnet as mx, mxrepro.operator_py.psroi_pooling
-maps = mx.sym.dot(mx.sym.var("x"), mx.sym.var("x")).reshape((1, 4, 1000, 1000))
+x = mx.sym.var("x")
+maps = mx.sym.dot(x, x).reshape((1, 4, 1000, 1000))
 sizes = dict(spatial_scale=1, output_dim=4, pooled_size=1)
 pooled = mx.sym.Custom(maps, mx.sym.var("rois"), op_type="psroi_pooling", **sizes)
 executor = pooled.bind(mx.cpu(), {"x": mx.nd.ones((2000, 2000)), "rois": mx.nd.zeros((1, 5))})

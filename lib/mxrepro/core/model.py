@@ -40,7 +40,8 @@ class Learner(Protocol):
 
     def reset_metrics(self) -> None: ...
 
-    def weights(self) -> Arrays: ...
+    def weights(self) -> Arrays:
+        """Return the weights. Like those of `state`, the arrays may change at the next step."""
 
     def state(self) -> Arrays:
         """Return all else that the next update depends on, such as momentum."""

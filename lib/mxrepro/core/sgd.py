@@ -119,7 +119,7 @@ class FoldedSGD:
         split_over_cores(work)
 
     def weights(self) -> Arrays:
-        return {name: weight.copy() for name, weight in self._weights.items()}
+        return self._weights
 
     def velocities(self) -> Arrays:
-        return {name: velocity.copy() for name, velocity in self._velocities.items()}
+        return self._velocities

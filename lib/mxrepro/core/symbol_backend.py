@@ -14,6 +14,7 @@ from mxrepro.core.sgd import DeviceSGD, FoldedSGD, Rule
 from mxrepro.errors import NotFiniteError
 from mxrepro.operator_py.base import operator_errors
 from mxrepro.structures import Arrays
+from mxrepro.utils.runtime import release_free_memory
 
 
 def _by_name(weights: Arrays) -> Arrays:
@@ -38,6 +39,8 @@ class _Replica:
     def run(self, inputs: Arrays) -> list[mx.nd.NDArray]:
         """Start a forward pass, and a backward one if anything is trained."""
         if {n: x.shape for n, x in inputs.items()} != {n: x.shape for n, x in self._inputs.items()}:
+            if self._executor is None:  # Reading and folding weights left several copies of them.
+                release_free_memory()
             buffers = {name: mx.nd.empty(x.shape, self.device) for name, x in inputs.items()}
             self._executor = self.symbol.bind(
                 self.device,

@@ -1,9 +1,11 @@
 """Load MXNet with the settings that it reads only once."""
 
+import ctypes
 import importlib
 import logging
 import os
 import re
+import sys
 from typing import Any
 
 from mxrepro.errors import InstallError
@@ -61,6 +63,12 @@ def require(module: str) -> None:
             f"{module} needs the system library {library}, which is missing; "
             + next(fixes, "install it")
         ) from error
+
+
+def release_free_memory() -> None:
+    """Hand freed memory back to the system. glibc keeps it, for the thread that had it alone."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def gpu_count() -> int:
