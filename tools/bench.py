@@ -25,6 +25,7 @@ from mxrepro.models import model_class
 from mxrepro.structures import Objects, Sample
 from mxrepro.utils import runtime
 from mxrepro.utils.checkpoint_file import Checkpoint
+from mxrepro.utils.memory import resident_bytes
 
 RECIPE = "rfcn/resnet_v1_101_voc0712_rfcn_end2end_ohem"
 RATE = 1e-6  # Random weights stay finite at this rate, whose value costs no time.
@@ -182,8 +183,7 @@ def bench_memory(rounds: int, overrides: list[str]) -> Figures:
         sample = make_sample(*((600, side) if count % 4 else (side, 600)))
         learner.step([model.train_inputs([sample], count, rng)], RATE)
         if count in (1, 25, 50, 75, 100):
-            pages = int(Path("/proc/self/statm").read_text().split()[1])
-            figures[f"GB after {count}"] = pages * resource.getpagesize() / 1e9
+            figures[f"GB after {count}"] = resident_bytes() / 1e9
     return figures | {"peak GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}
 
 

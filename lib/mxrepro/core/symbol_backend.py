@@ -14,7 +14,7 @@ from mxrepro.core.sgd import DeviceSGD, FoldedSGD, Rule
 from mxrepro.errors import NotFiniteError
 from mxrepro.operator_py.base import operator_errors
 from mxrepro.structures import Arrays
-from mxrepro.utils.runtime import release_free_memory
+from mxrepro.utils.memory import Trimmer
 
 
 def _by_name(weights: Arrays) -> Arrays:
@@ -35,12 +35,11 @@ class _Replica:
         self.gradients = {name: mx.nd.zeros_like(self.params[name]) for name in trained}
         self._inputs: dict[str, mx.nd.NDArray] = {}
         self._executor: Any = None
+        self._trimmer = Trimmer()
 
     def run(self, inputs: Arrays) -> list[mx.nd.NDArray]:
         """Start a forward pass, and a backward one if anything is trained."""
         if {n: x.shape for n, x in inputs.items()} != {n: x.shape for n, x in self._inputs.items()}:
-            if self._executor is None:  # Reading and folding weights left several copies of them.
-                release_free_memory()
             buffers = {name: mx.nd.empty(x.shape, self.device) for name, x in inputs.items()}
             self._executor = self.symbol.bind(
                 self.device,
@@ -51,6 +50,7 @@ class _Replica:
                 shared_exec=self._executor,
             )
             self._inputs = buffers
+            self._trimmer.trim()
         for name, value in inputs.items():
             self._inputs[name][:] = value
         outputs = self._executor.forward(is_train=bool(self.gradients))

@@ -22,7 +22,6 @@ from mxrepro.structures import Arrays
 from mxrepro.utils.checkpoint_file import Checkpoint, Record
 from mxrepro.utils.console import progress
 from mxrepro.utils.lr_scheduler import drop_updates, make_schedule
-from mxrepro.utils.runtime import release_free_memory
 
 logger = logging.getLogger(__name__)
 
@@ -132,6 +131,4 @@ class Trainer:
             headline, score = next(iter(scores.items()))
             logger.info("Epoch[%d] Validation-%s=%f", epochs - 1, headline, score or 0)
             self.history.add("val", epochs - 1, self.update, scores, name)
-            del runner, weights
-            release_free_memory()
         self.folder.keep_best(self.history.validation_scores(name))

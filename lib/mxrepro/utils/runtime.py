@@ -1,11 +1,9 @@
 """Load MXNet with the settings that it reads only once."""
 
-import ctypes
 import importlib
 import logging
 import os
 import re
-import sys
 from typing import Any
 
 from mxrepro.errors import InstallError
@@ -41,7 +39,7 @@ def start() -> None:
     # Unset, MXNet takes half of the cores.
     os.environ.setdefault("OMP_NUM_THREADS", str(thread_count()))
     # Unbounded, each new image shape keeps its kernels and their buffers for ever.
-    os.environ.setdefault("MXNET_MKLDNN_CACHE_NUM", "256")
+    os.environ.setdefault("MXNET_MKLDNN_CACHE_NUM", "64")
     # Each new image shape would also repeat cuDNN's search, and print a line.
     os.environ.setdefault("MXNET_CUDNN_AUTOTUNE_DEFAULT", "0")
     os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")
@@ -63,12 +61,6 @@ def require(module: str) -> None:
             f"{module} needs the system library {library}, which is missing; "
             + next(fixes, "install it")
         ) from error
-
-
-def release_free_memory() -> None:
-    """Hand freed memory back to the system. glibc keeps it, for the thread that had it alone."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def gpu_count() -> int:
