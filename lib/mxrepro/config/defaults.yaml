@@ -3,6 +3,7 @@ name: {default: run, type: name, doc: "The run's folder under `output_path`. A r
 output_path: {default: ./output, type: text, doc: Where runs are kept.}
 gpus: {default: '', type: int, min: 0, max: 1023, items: 0, joined: ',', doc: "GPU numbers. Their count, times `TRAIN.BATCH_IMAGES`, is the number of pictures summed in an update, even on fewer GPUs or on the CPU. Empty means the CPU, and counts as one."}
 seed: {default: 0, type: int, min: 0, max: 4294967295, doc: "Fixes starting weights, data order and augmentation."}
+precision: {default: float32, type: text, choices: [float32, bfloat16, auto], doc: "The [number format](precision.md) of the convolutions on a CPU. `auto` takes `bfloat16` where the processor has instructions for it."}
 default.kvstore: {default: device, type: text, choices: [device, local, nccl, dist_sync], doc: "`dist_sync` sums gradients over [several workers](many-devices.md), and `--workers` sets it. The others all mean one process."}
 default.frequent: {default: 20, type: int, min: 1, doc: Updates between log lines.}
 
