@@ -162,7 +162,7 @@ def test_files_pair_by_stem_and_strays_are_named(tmp_path):
         write(tmp_path / stray, SOFT)
     imdb = SaliencySet(tmp_path, ".")
     assert imdb.ids == ["b", "c"] and np.array_equal(imdb[0].truth, MASK)
-    assert [text[-5:] for text in imdb.remarks()] == ["d.jpg", "a.png"]
+    assert [text.partition(": ")[0][-5:] for text in imdb.left_out()] == ["d.jpg", "a.png"]
     assert [text[-21:] for text in imdb.inspect(0)] == [
         f"passed over for b.{ending}" for ending in ("jpg", "png")
     ]

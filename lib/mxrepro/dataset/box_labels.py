@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from mxrepro.dataset.imdb import Suspicion
 from mxrepro.errors import DataError
 from mxrepro.structures import Objects
 from mxrepro.utils.files import StrPath, read_bytes
@@ -96,6 +97,16 @@ def _drawn_upright(path: StrPath, annotation: Annotation, header: Header, exif: 
     return options.pop()
 
 
+def _was_resized(annotation: Annotation, size: tuple[int, int]) -> bool:
+    """Tell whether boxes were drawn on a scaled copy of the image, which is now of `size`."""
+    if not (annotation.size and annotation.objects):
+        return False
+    x_scale, y_scale = np.divide(size, annotation.size)
+    far_corner = np.max([box.bbox[2:] for box in annotation.objects], axis=0)
+    scaled_evenly = abs(x_scale - 1) > 0.05 and abs(x_scale / y_scale - 1) < 0.02
+    return bool(scaled_evenly or (far_corner - _SLACK > size).any())
+
+
 def lay_over(
     path: StrPath,
     annotation: Annotation,
@@ -115,7 +126,8 @@ def lay_over(
         size = header.upright_size if upright else (header.width, header.height)
         if annotation.size not in (None, size):
             stated = f"{annotation.size_field} is {annotation.size}"
-            doubts.append(f"{path}: {stated}, but the picture's is {size}")
+            warning = f"{path}: {stated}, but the picture's is {size}"
+            doubts.append(Suspicion(warning) if _was_resized(annotation, size) else warning)
     for name, _, box, written in annotation.objects:
         if class_key(name) not in labels:
             raise DataError(

@@ -6,20 +6,30 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mxrepro.dataset.imdb import IMDB
+from mxrepro.dataset.imdb import IMDB, Suspicion
 from mxrepro.errors import DataError
 from mxrepro.utils.console import progress
 from mxrepro.utils.parallel import prefetch
 from mxrepro.utils.runtime import thread_count
 
+# Real sets hold a few samples that only look wrong, such as an object that fills the frame.
+MAX_SUSPECT_SHARE = 0.01
+
 
 @dataclass
 class Findings:
-    """`faults` stop a run and `doubts` do not. `sound` lists the samples without a fault."""
+    """`faults` stop a run and `doubts` do not. `sound` lists the samples without a fault.
+
+    `left_out` has a message for each image or ground-truth file of the set that is not scored.
+    `suspect` has one for each sample whose ground truth is probably wrong, if there are enough
+    of them to change the score. `doubts` tells of both kinds too.
+    """
 
     faults: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     sound: list[int] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    suspect: list[str] = field(default_factory=list)
 
 
 def inspect_set(imdb: IMDB) -> Findings:
@@ -29,7 +39,12 @@ def inspect_set(imdb: IMDB) -> Findings:
         except DataError as error:
             return error
 
-    findings = Findings(doubts=imdb.remarks())
+    findings = Findings(doubts=imdb.remarks(), left_out=imdb.left_out())
+    if findings.left_out:
+        findings.doubts.append(
+            f"{imdb.image_set}: left out {len(findings.left_out)} files, such as "
+            f"{findings.left_out[0]}"
+        )
     if not imdb.labelled:
         findings.doubts.append(f"{imdb.image_set}: has no annotations, so it cannot be scored")
     results = prefetch(inspect, range(len(imdb)), min(thread_count(), 8))
@@ -39,6 +54,10 @@ def inspect_set(imdb: IMDB) -> Findings:
         else:
             findings.doubts += result
             findings.sound.append(index)
+            suspicions = [str(warning) for warning in result if isinstance(warning, Suspicion)]
+            findings.suspect += suspicions[:1]
+    if len(findings.suspect) <= MAX_SUSPECT_SHARE * len(imdb):
+        findings.suspect.clear()
     return findings
 
 

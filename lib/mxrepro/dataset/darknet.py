@@ -80,6 +80,16 @@ class DarknetSet(PairedSet):
             objects.append(LabelledBox(self.classes[label + 1], False, corners, box))
         return path, Annotation("", None, objects, doubts)
 
+    def left_out(self) -> list[str]:
+        if self.list_file.is_file():
+            return []
+        name = self.image_set.lower()
+        return [
+            f"{path}: has no image of the same name"
+            for path in self.folder.orphans()
+            if name in self.folder.relative(path).lower().split("/")[:-1]
+        ]
+
     def remarks(self) -> list[str]:
         remarks = super().remarks()
         with suppress(MxreproError):  # The recipe names the classes, so the folder need not.

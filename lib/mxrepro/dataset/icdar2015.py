@@ -22,7 +22,7 @@ from mxrepro.dataset.icdar_files import (
     read_truth,
 )
 from mxrepro.dataset.icdar_folder import IcdarFolder, holds_words
-from mxrepro.dataset.imdb import IMDB, repeats
+from mxrepro.dataset.imdb import IMDB, Suspicion, repeats
 from mxrepro.dataset.splits import ROLES, Members, Survey, folder_sets, left_out, split
 from mxrepro.dataset.text_files import TextFile
 from mxrepro.errors import DataError
@@ -142,13 +142,18 @@ class Icdar2015(IMDB):
                 [DONT_CARE in row.rest for row in rows]
             ),
         }
-        return [
+        warnings = [
             f"{file.source}, line {rows[which.argmax()].line}"
             + (f" and {which.sum() - 1} more" if which.sum() > 1 else "")
             + f": {doubt}"
             for doubt, which in doubts.items()
             if which.any()
         ]
+        # A word that lies wholly outside was labelled on an image of another size.
+        beyond = (quads.min(axis=1) > (width, height)).any(axis=1)
+        if beyond.any() or (~simple & ~flat).sum() > len(rows) / 2:
+            return list(map(Suspicion, warnings))
+        return warnings
 
     def remarks(self) -> list[str]:
         found = repeats(self._listed, self.image_set)
@@ -161,6 +166,12 @@ class Icdar2015(IMDB):
         except DataError:
             pass  # `inspect` reports it, along with the faults of the other files.
         return found
+
+    def left_out(self) -> list[str]:
+        if self.image_set.lower().endswith(".txt"):
+            return []
+        files = self.folder.truth_without_picture(ROLES[self.image_set.lower()])
+        return [f"{path}: has no image of the same name" for path in files]
 
     def classes_present(self) -> set[str]:
         truths = map(self.truth, range(len(self)))

@@ -141,6 +141,20 @@ class IcdarFolder:
                 )
         return files[0] if files else None
 
+    def truth_without_picture(self, role: str) -> list[Path]:
+        """Return the ground-truth files of the train, val or test set that no image uses."""
+        used = {path for name in self.pictures for path in self.truths.find(name)}
+        stems = {Path(name).name.casefold() for name in self.named_sets()[role]}
+        found = []
+        for name in self.truths:
+            path = self.truths.find(name)[0]
+            its_role = _role(name) or ("test" if path.parent.name.lower() == "gt.zip" else "train")
+            if its_role != role or path in used or Path(name).name.casefold() in stems:
+                continue
+            if path in self._zipped or path.name.lower().startswith("gt_") or _has_words(path):
+                found.append(path)
+        return found
+
     def named_sets(self) -> dict[str, list[str]]:
         """Return the ids in train, val and test folders. Any others are for training."""
         sets: dict[str, list[str]] = {}

@@ -19,6 +19,10 @@ def repeats(counts: Mapping[str, int], source: object) -> list[str]:
     return [f"{source}: {name!r} is listed again; it counts once" for name in repeated]
 
 
+class Suspicion(str):
+    """A warning that a sample's ground truth is probably wrong, so that its score would be too."""
+
+
 class IMDB(ABC):
     """One named set of samples. `classes[0]` is the background."""
 
@@ -83,6 +87,10 @@ class IMDB(ABC):
     @abstractmethod
     def remarks(self) -> list[str]:
         """Return what is doubtful about the set as a whole."""
+
+    def left_out(self) -> list[str]:
+        """Return a message for each file of the set that lacks its partner, so is not scored."""
+        return []
 
     @abstractmethod
     def describe(self, indices: Iterable[int]) -> str:

@@ -17,6 +17,7 @@ from mxrepro.dataset.kitti_files import (
     DONT_CARE,
     USUAL_SIZE,
     companion,
+    companion_folder,
     format_rows,
     read_rows,
     read_scan,
@@ -78,6 +79,7 @@ class Kitti(IMDB):
             )
         self._listed = Counter(read_list(listing, self._scans) if listing else self._scans)
         self.ids = list(self._listed)
+        self._whole_part = not listing
         self._truths: dict[int, Boxes3D] = {}
 
     @classmethod
@@ -150,6 +152,18 @@ class Kitti(IMDB):
 
     def remarks(self) -> list[str]:
         return repeats(self._listed, self.image_set)
+
+    def left_out(self) -> list[str]:
+        if not self._whole_part:
+            return []
+        scan_folders = {self.source(index).parent for index in range(len(self))}
+        label_folders = {companion_folder(folder, "label") for folder in scan_folders}
+        return [
+            f"{path}: has no scan of the same name"
+            for folder in sorted(filter(None, label_folders))
+            for path in files_under(folder)
+            if path.suffix.lower() == ".txt" and path.stem not in self._scans
+        ]
 
     def describe(self, indices: Iterable[int]) -> str:
         truths = [self.truth(index) for index in indices]

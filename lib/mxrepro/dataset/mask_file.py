@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from mxrepro.dataset.imdb import Suspicion
 from mxrepro.errors import DataError
 from mxrepro.utils.picture_file import load_picture
 
@@ -31,10 +32,14 @@ def read_mask(path: Path) -> Mask:
     """Read a mask by what its pixels mean, whichever way it was saved."""
     picture = load_picture(path)
     mask, doubt = _palette(picture, path) if picture.mode == "P" else _layers(picture, path)
-    if not doubt and mask.max() <= THRESHOLD:
-        doubt = f"its brightest level is {mask.max()}, so it is scored as having no object"
-    elif not doubt and (_frame(mask) > THRESHOLD).mean() > 0.9 and mask.min() <= THRESHOLD:
-        doubt = f"the object covers the picture's border; if the mask is inverted, {_ADVICE}"
+    peak = mask.max()
+    if (_frame(mask) > THRESHOLD).mean() > 0.9 and mask.min() <= THRESHOLD:
+        inverted = f"the object covers the picture's border; if the mask is inverted, {_ADVICE}"
+        return Mask(mask, Suspicion(f"{path}: {inverted}"))
+    if not doubt and peak <= THRESHOLD:
+        dark = f"{path}: its brightest level is {peak}, so it is scored as having no object"
+        # An all-black mask is how a set says that an image has no object.
+        return Mask(mask, Suspicion(dark) if peak else dark)
     return Mask(mask, doubt and f"{path}: {doubt}")
 
 

@@ -43,6 +43,7 @@ class MaskSet(IMDB):
         self.folder, self.image_set = folder, image_set
         self.classes = [BACKGROUND, self.class_name]
         self._remarks: list[str] = []
+        self._left_out: list[str] = []
         self._shares: dict[int, float] = {}
         self.ids = self._listed() if image_set.lower().endswith(".txt") else self._in_folder()
 
@@ -62,11 +63,8 @@ class MaskSet(IMDB):
         spare = [n for n in masks if n.casefold().startswith(start) and n not in pictures]
         bare = [name for name in ids if paired and name not in masks]
         for names, index, lack in ((bare, pictures, self.truth_name), (spare, masks, "picture")):
-            if names:
-                self._remarks.append(
-                    f"{self.image_set}: left out {len(names)} files with no {lack} of the same "
-                    f"name, such as {index.find(names[0])[0]}"
-                )
+            for name in names:
+                self._left_out.append(f"{index.find(name)[0]}: has no {lack} of the same name")
         return paired or ids
 
     @cached_property
@@ -128,6 +126,9 @@ class MaskSet(IMDB):
 
     def remarks(self) -> list[str]:
         return list(self._remarks)
+
+    def left_out(self) -> list[str]:
+        return self._left_out
 
     def _share(self, index: int) -> float:
         if index not in self._shares:
