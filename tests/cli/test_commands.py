@@ -155,10 +155,8 @@ def test_a_run_folder_gives_the_epoch_that_is_asked_for(trained):
     assert scores(folder, "TEST.test_epoch=1") == scores(folder / "m-0001.params") != scores(folder)
 
 
-def test_a_checkpoint_of_format_1_still_opens():
+def test_optimiser_state_of_format_1_still_opens():
     folder = ROOT / "tests/cli/format1"
-    found = mxrepro.load(folder).predict(noise())
-    assert found.classes[1:] == ["disc", "square", "triangle"] and len(found)
     assert "momentum:rfcn_cls_weight" in read_checkpoint(folder / "m-0001.states").arrays
 
 

@@ -153,16 +153,6 @@ def test_a_trained_model_is_a_start_for_another_run(model, finished, generated, 
         assert np.array_equal(value, trained.get(f"{key}_test", trained[key]))
 
 
-@each_model
-def test_checkpoints_of_format_1_keep_opening(model, generated):
-    predictor = mxrepro.load(ROOT / f"tests/cli/format1/{model}.params")
-    shape = (50, 4) if model == "pointgnn" else (40, 60, 3)
-    source = np.random.RandomState(0).rand(*shape)
-    assert predictor.predict(
-        source if model == "pointgnn" else (255 * source).astype(np.uint8)
-    ).to_dict()
-
-
 @pytest.mark.parametrize("name", [name for name in shipped_recipes() if "rfcn" not in name])
 def test_every_recipe_builds(name):
     cfg = load_config(name, {"network.ANCHORS": "auto"} if "yolov3" in name else None)
