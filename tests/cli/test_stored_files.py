@@ -16,8 +16,8 @@ STORED = ROOT / "tests/cli/format1"
 LOW_THRESHOLDS = {
     "yolov3": {"TEST.OBJECTNESS": 0, "TEST.score_thresh": 0, "TEST.max_per_image": 12},
     "pixellink": {
-        "TEST.PIXEL_THRESH": 0.495,
-        "TEST.LINK_THRESH": 0.5,
+        "TEST.PIXEL_THRESH": 0.494,
+        "TEST.LINK_THRESH": 0.4,
         "TEST.MIN_SIDE": 4,
         "TEST.MIN_AREA": 0,
     },
