@@ -131,6 +131,20 @@ def test_augmented_words_stay_on_their_pixels(seed):
     assert left >= 0.1 - 1e-9 and moved.ignored[0] == (left < 0.2)
 
 
+@given(seeds)
+def test_a_crop_of_a_banner_is_padded_and_not_stretched(seed):
+    settings = {"SIZE": 100, "CROP_AREA": [0.25, 0.25], "CROP_ASPECT": [1, 1]}
+    train = load_config("pixellink/vgg16_4s_ic15", {"TRAIN": settings}).TRAIN
+    image = np.zeros((40, 1000, 3), np.uint8)  # A quarter of its area is 100 × 100.
+    image[10:30, 500:520] = 255
+    sample = Sample("banner", image, words((500, 10, 520, 30), side=1))
+    square, moved = augmented(sample, train, np.random.RandomState(seed))
+    corners = (100 * moved.quads[0]).round().astype(int)
+    assert np.ptp(corners, axis=0).tolist() == [20, 20]
+    y, x = np.nonzero(square[..., 0] == square[..., 0].max())
+    assert [x.min(), y.min()] == corners.min(axis=0).clip(min=0).tolist()
+
+
 def test_the_filter_limits_come_from_the_training_words(shared, generated, run, tmp_path):
     recipe = gluon_recipe(
         tmp_path, generated, "pixellink", dataset__dataset_path=str(shared / "icdar2015")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 from easydict import EasyDict
 
@@ -12,51 +13,80 @@ from mxrepro.utils.augment import distort_colors
 from mxrepro.utils.image import IMAGENET, Scaling, sample_linear
 
 SCALINGS = {"original": Scaling((123, 117, 104)), "imagenet": IMAGENET}
-_TRIES = 200
-_HELD, _LEFT = 0.1, 0.2
+_CROP_ATTEMPTS = 200
+# A crop must cover this share of some word. A word with less than the second share is ignored.
+_MIN_COVERED = 0.1
+_MIN_VISIBLE = 0.2
 
 
 def stretch(image: np.ndarray, size: Sequence[int]) -> np.ndarray:
     """Resize to a width and height as TensorFlow 1 does, with no half-pixel shift."""
-    columns, rows = (
-        np.arange(new) * old / new for old, new in zip(image.shape[1::-1], size, strict=True)
-    )
+    width, height = size
+    rows = np.arange(height) * image.shape[0] / height
+    columns = np.arange(width) * image.shape[1] / width
     return sample_linear(np.ascontiguousarray(image), rows, columns)
 
 
-def _shares(quads: np.ndarray, crops: np.ndarray) -> np.ndarray:
-    """Return the (crops, words) share of each word's upright box in each x1, y1, x2, y2."""
-    near, far = quads.min(axis=1), quads.max(axis=1)
-    inside = np.minimum(far, crops[:, None, 2:]) - np.maximum(near, crops[:, None, :2])
-    return inside.clip(min=0).prod(axis=2) / np.maximum((far - near).prod(axis=1), 1e-6)
+def _covered_shares(quads: np.ndarray, crops: np.ndarray) -> np.ndarray:
+    """Return the (K, N) share of N words' upright boxes that lies in K crops x1, y1, x2, y2."""
+    top_left = quads.min(axis=1)
+    bottom_right = quads.max(axis=1)
+    inside = np.minimum(bottom_right, crops[:, None, 2:]) - np.maximum(top_left, crops[:, None, :2])
+    areas = (bottom_right - top_left).prod(axis=1)
+    return inside.clip(min=0).prod(axis=2) / np.maximum(areas, 1e-6)
 
 
-def _crop(
+def _random_crop(
     size: np.ndarray, quads: np.ndarray, train: EasyDict, rng: np.random.RandomState
 ) -> np.ndarray:
-    """Return a random crop that holds a tenth of some word, or else the whole picture."""
-    area = rng.uniform(train.CROP_AREA[0], train.CROP_AREA[1], (_TRIES, 1)) * size.prod()
-    aspect = rng.uniform(train.CROP_ASPECT[0], train.CROP_ASPECT[1], (_TRIES, 1))
+    """Return x1, y1, x2, y2 of a crop that covers some word, in an image of that width and height.
+
+    A banner or a receipt may be too narrow for any crop. The crop then reaches past its edges.
+    """
+    area = rng.uniform(train.CROP_AREA[0], train.CROP_AREA[1], (_CROP_ATTEMPTS, 1)) * size.prod()
+    aspect = rng.uniform(train.CROP_ASPECT[0], train.CROP_ASPECT[1], (_CROP_ATTEMPTS, 1))
     sides = np.sqrt(area * aspect ** [1, -1]).round().clip(min=1)
-    near = (rng.uniform(size=(_TRIES, 2)) * (size - sides + 1)).astype(int)
-    crops = np.hstack([near, near + sides]).astype(int)[(sides <= size).all(axis=1)]
-    if len(quads):
-        crops = crops[(_shares(quads, crops) >= _HELD).any(axis=1)]
-    return crops[0] if len(crops) else np.r_[0, 0, size]
+    top_left = (rng.uniform(size=(_CROP_ATTEMPTS, 2)) * (size - sides + 1)).astype(int)
+    crops = np.hstack([top_left, top_left + sides]).astype(int)
+    fits = (sides <= size).all(axis=1)
+    if fits.any():
+        crops = crops[fits]
+    for crop in crops:
+        if (_covered_shares(quads, crop[None]) >= _MIN_COVERED).any():
+            return crop
+    return crops[0]
+
+
+def _resized_crop(image: np.ndarray, crop: np.ndarray, side: int) -> np.ndarray:
+    """Return a crop as (side, side, 3) pixels. Outside the image it has the mean color."""
+    corners = crop.reshape(2, 2)
+    inside = corners.clip(0, image.shape[1::-1])
+    (x1, y1), (x2, y2) = inside
+    placed = (inside - corners[0]) * side / (corners[1] - corners[0])
+    left, top = np.floor(placed[0]).astype(int)
+    right, bottom = np.ceil(placed[1]).astype(int)
+    part = cv2.resize(image[y1:y2, x1:x2], (right - left, bottom - top))
+    return cv2.copyMakeBorder(
+        part, top, side - bottom, left, side - right, cv2.BORDER_CONSTANT, value=cv2.mean(part)
+    )
 
 
 def augmented(
     sample: Sample, train: EasyDict, rng: np.random.RandomState
 ) -> tuple[np.ndarray, Words]:
-    """Return a square of `TRAIN.SIZE`, and its words with corners as fractions of it."""
-    image, quads = sample.image, sample.truth.quads.astype(float)
-    for _ in range(rng.randint(4) if rng.rand() < train.ROTATE else 0):
+    """Return a random square crop of `TRAIN.SIZE`, and its words with corners from 0 to 1."""
+    image = sample.image
+    quads = sample.truth.quads.astype(float)
+    quarter_turns = rng.randint(4) if rng.rand() < train.ROTATE else 0
+    for _ in range(quarter_turns):
         quads = np.stack([quads[..., 1], image.shape[1] - quads[..., 0]], axis=2)
         image = np.rot90(image)
-    x1, y1, x2, y2 = crop = _crop(np.array(image.shape[1::-1]), quads, train, rng)
-    share = _shares(quads, crop[None])[0]
-    quads = (quads - crop[:2]) / (crop[2:] - crop[:2])
-    narrow = rectangle_sides(quads * train.SIZE)[:, 0] < train.MIN_SIDE
-    ignored = sample.truth.ignored | (share < _LEFT) | narrow
-    square = stretch(image[y1:y2, x1:x2], (train.SIZE, train.SIZE)).round().astype(np.uint8)
-    return distort_colors(square, 0.2, rng), Words(quads[share > 0], ignored[share > 0])
+
+    crop = _random_crop(np.array(image.shape[1::-1]), quads, train, rng)
+    shares = _covered_shares(quads, crop[None])[0]
+    visible = shares > 0
+    quads = (quads[visible] - crop[:2]) / (crop[2:] - crop[:2])
+    is_narrow = rectangle_sides(quads * train.SIZE)[:, 0] < train.MIN_SIDE
+    ignored = sample.truth.ignored[visible] | (shares[visible] < _MIN_VISIBLE) | is_narrow
+    square = _resized_crop(image, crop, train.SIZE)
+    return distort_colors(square, 0.2, rng), Words(quads, ignored)
