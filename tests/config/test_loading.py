@@ -26,6 +26,11 @@ HEAD = "symbol: resnet_v1_18_rfcn\n"
         ("gpus:", "gpus", ""),
         ("TRAIN: {lr_step: 4.83}", "TRAIN.lr_step", "4.83"),
         ("TRAIN: {lr_step: [4.5, 6.5]}", "TRAIN.lr_step", "4.5,6.5"),
+        ("TRAIN.lr_step: 1,5", "TRAIN.lr_step", "1.0,5.0"),
+        ("TRAIN: {<<: {lr: 0.5, wd: 0.1}}", "TRAIN.lr", 0.5),
+        ("TRAIN: {lr: 0.2, <<: {lr: 0.5}}", "TRAIN.lr", 0.2),
+        ("x-a: &a {lr: 0.3}\nx-b: &b {lr: 0.4}\nTRAIN: {<<: [*a, *b]}", "TRAIN.lr", 0.3),
+        ("TRAIN: &t {RPN_MIN_SIZE: 7}\nTEST: {<<: *t}", "TEST.RPN_MIN_SIZE", 7),
         ("TRAIN: {warmup_step: 1e3}", "TRAIN.warmup_step", 1000),
         ("TRAIN: {FLIP: No}", "TRAIN.FLIP", False),
         ("TRAIN:", "TRAIN.FLIP", True),
@@ -73,6 +78,8 @@ def test_files_as_windows_saves_them(tmp_path, encoding):
         ("TRAIN:\n\tlr: 1", "line 3.*indent with spaces"),
         ("base: a.yaml", "circle"),
         ("base: rfcn/demos", "nearest recipe is rfcn/demo"),
+        ("TRAIN: {<<: 3}", "give a mapping's alias"),
+        ("a: &a {<<: *a}", "past the limit"),
         ("a: &a [*a]", "past the limit"),
         ("a: " + "[" * 3000, "past the limit"),
         ("gpus: !!python/object/apply:os.getcwd [x]", "whole number"),
@@ -81,6 +88,24 @@ def test_files_as_windows_saves_them(tmp_path, encoding):
 def test_refusals_name_the_file_and_the_fix(tmp_path, text, message):
     with pytest.raises(ConfigError, match=rf"a\.yaml.*{message}"):
         load_config(write(tmp_path / "a.yaml", HEAD + text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name: &a " + "x" * 20_000 + "\ndataset.classes: [" + "*a," * 500 + "]",
+        "? " + "x" * 20_000 + "\n: {" + "".join(f"k{n}: 1, " for n in range(500)) + "}",
+    ],
+    ids=["aliased text", "a long key above many"],
+)
+def test_text_that_would_multiply_is_refused(tmp_path, text):
+    with pytest.raises(ConfigError, match="past the limit"):
+        load_config(write(tmp_path / "a.yaml", HEAD + text))
+
+
+def test_a_comma_in_lr_step_is_logged_as_two_epochs(run, recipe):
+    result = run("train", "--cfg", recipe, "--set=TRAIN.lr_step=1,5", "--set=TRAIN.end_epoch=0")
+    assert "drops after epoch 1 and after epoch 5" in result.out
 
 
 def test_later_layers_win_and_leave_no_trace(tmp_path):

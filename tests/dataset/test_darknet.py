@@ -89,6 +89,8 @@ def test_other_formats_are_not_taken_for_boxes(tmp_path, files):
         f"\ufeff\r\n  {ROW} \r\n\r\n",
         *(ROW.replace(" ", separator) for separator in ("\t", ",", ", ", ";")),
         ROW.replace(".", ","),
+        f"{ROW}\r\n".encode("utf-16"),
+        f"\ufeff{ROW}".encode("utf-16-be"),
         f"class x y w h\n{ROW}",
         f"# checked\n{ROW} # a dog",
         "1.0e+00 2e-1 .15 0.266667 0.2",
@@ -111,7 +113,8 @@ def test_untidy_labels_read_as_clean_ones(tmp_path, text):
         ("-1 0.5 0.5 0.2 0.2", "the class is '-1'"),
         ("0 12 6 16 8", "as fractions"),
         ("0 1.4 0.5 0.2 0.2", "outside the picture"),
-        (ROW.encode("utf-16"), "UTF-8"),
+        (f"{ROW} # é".encode("latin-1"), "UTF-8"),
+        (bytes(64), "NUL bytes"),
     ],
 )
 def test_wrong_labels_are_named(tmp_path, text, message):

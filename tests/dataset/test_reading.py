@@ -73,6 +73,7 @@ def test_declared_encodings(tmp_path, name, encoding):
     [
         "a\nIMG 1.v2\n",
         "\ufeffa\r\n\r\n  IMG 1.v2 \r\n\r\n",
+        "a\r\nIMG 1.v2\r\n".encode("utf-16"),
         "a -1\nIMG 1.v2  1\n",
         "id;label\na;1\n;\nIMG 1.v2;0",
         '"a",1\n"IMG 1.v2",0',
@@ -202,7 +203,7 @@ def test_the_pixel_limit(tmp_path, side):
         ("a\ngone", "the picture of 'gone' is missing"),
         ("a\nbare", "'bare' has no XML file"),
         ("\n \n", "the set is empty"),
-        ("a".encode("utf-16"), "save it as UTF-8"),
+        ("café".encode("latin-1"), "save it as UTF-8"),
     ],
 )
 def test_wrong_lists_are_named(tmp_path, ids, message):

@@ -32,6 +32,13 @@ def describe_install() -> str:
     )
 
 
+def log_learning_rate_drops(cfg: EasyDict) -> None:
+    """Spell out a list in `lr_step`, since `1,5` may have been meant as one and a half."""
+    epochs = [f"{float(epoch):g}" for epoch in cfg.TRAIN.lr_step.split(",") if epoch]
+    if len(epochs) > 1:
+        logger.info("The learning rate drops after epoch %s", " and after epoch ".join(epochs))
+
+
 class _Report:
     def __init__(self) -> None:
         self.faults = self.doubts = 0
@@ -93,6 +100,7 @@ def check(cfg: EasyDict | None) -> None:
     unseen = (name for name in cfg.dataset.classes if seen and name not in seen)
     report.add(doubts=(f"{cfg.dataset.image_set}: has no object of class {n!r}" for n in unseen))
     report.add(doubts=shared_pictures(training, held_out))
+    log_learning_rate_drops(cfg)
     report.attempt(require_schedule, cfg)
     if cfg.dataset.test_image_set:
         report.attempt(require_testable, cfg)

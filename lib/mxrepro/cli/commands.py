@@ -56,6 +56,7 @@ def check(args: Namespace) -> None:
 
 
 def _train(cfg: EasyDict, args: Namespace) -> None:
+    checking.log_learning_rate_drops(cfg)
     layout = Layout(args.workers or 1, args.hosts, args.host_rank, args.master)
     if args.workers or layout != Layout(1):
         train_with_workers(

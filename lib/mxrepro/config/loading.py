@@ -112,6 +112,8 @@ def _recipe_layers(file: Path) -> list[_Layer]:
         if not isinstance(tree, dict):
             raise ConfigError(f"{file}: holds no settings; a recipe has lines of 'key: value'")
         base = tree.pop("base", None)
+        # As in Docker Compose, a key such as `x-shared` only holds anchors for `<<` to merge.
+        tree = {key: value for key, value in tree.items() if not key.startswith("x-")}
         layers.insert(0, _Layer(str(file), flatten(tree)))
         if not base:
             return layers

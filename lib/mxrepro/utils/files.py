@@ -1,6 +1,7 @@
 """Reading users' files within limits, and writing ours whole or not at all."""
 
 import errno
+import json
 import os
 import re
 import stat
@@ -40,17 +41,25 @@ def read_lines(path: StrPath, limit: int) -> Iterator[tuple[int, str]]:
     return text_lines(read_bytes(path, limit), path)
 
 
-def text_lines(content: bytes, source: object) -> Iterator[tuple[int, str]]:
-    """Yield the number and stripped text of each line of UTF-8.
-
-    Empty rows are left out, those that a spreadsheet fills with separators too.
-    """
+def decode_text(content: bytes, source: object) -> str:
+    """Return the text of a file in UTF-8, or in the UTF-16 or UTF-32 of its byte-order mark."""
     try:
-        text = content.decode("utf-8-sig")
+        text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as cause:
         raise DataError(
             f"{source}: not UTF-8 text (byte {cause.start}); save it as UTF-8"
         ) from cause
+    if "\0" in text:
+        raise DataError(f"{source}: holds NUL bytes, so it is damaged or is not text; restore it")
+    return text
+
+
+def text_lines(content: bytes, source: object) -> Iterator[tuple[int, str]]:
+    """Yield the number and stripped text of each line.
+
+    Empty rows are left out, those that a spreadsheet fills with separators too.
+    """
+    text = decode_text(content, source)
     for number, line in enumerate(text.splitlines(), 1):
         if line.strip().strip(',;\t "'):
             yield number, line.strip()
