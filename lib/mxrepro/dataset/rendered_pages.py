@@ -371,8 +371,8 @@ def _warp(
 def _degrade(image: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
     """Add uneven light, blur, the paper's grain and the sensor's noise."""
     height, width = image.shape[:2]
-    light = rng.uniform(1 - rng.uniform(0, 0.45), 1.05, (4, 4)).astype(np.float32)
-    light = cv2.resize(light, (width, height), interpolation=cv2.INTER_CUBIC)
+    coarse = rng.uniform(1 - rng.uniform(0, 0.45), 1.05, (4, 4)).astype(np.float32)
+    light = cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
     grain = rng.normal(0, rng.uniform(0, 0.03), (height // 4, width // 4)).astype(np.float32)
     light += cv2.resize(grain, (width, height))
     pixels = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.2, 1)) * light[..., None]

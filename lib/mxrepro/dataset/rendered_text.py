@@ -119,7 +119,7 @@ def random_number(rng: np.random.RandomState) -> str:
 
 def random_sentence(rng: np.random.RandomState) -> list[str]:
     """Return the words of a sentence, each with its punctuation."""
-    words = []
+    words: list[str] = []
     for _ in range(rng.randint(4, 18)):
         word = random_number(rng) if rng.rand() < 0.05 else random_word(rng)
         if not words or rng.rand() < 0.07:
