@@ -9,18 +9,21 @@ from hypothesis import strategies as st
 from scipy.special import expit, logit
 
 import mxrepro
+from mxrepro.api.predicting import open_model
 from mxrepro.config import load_config
 from mxrepro.core.model import Step
 from mxrepro.errors import ConfigError, WeightsError
 from mxrepro.models.yolov3.anchors import kmeans_anchors
 from mxrepro.models.yolov3.cfg_file import format_cfg, parse_cfg, read_cfg
 from mxrepro.models.yolov3.grid import Grid, corners
-from mxrepro.models.yolov3.inputs import picture_inputs, training_inputs, training_side
+from mxrepro.models.yolov3.inputs import image_inputs, training_inputs, training_side
 from mxrepro.models.yolov3.layers import Head
-from mxrepro.models.yolov3.loss import assign, yolo_losses
+from mxrepro.models.yolov3.loss import yolo_losses
 from mxrepro.models.yolov3.model import YOLOv3
+from mxrepro.models.yolov3.targets import assign
 from mxrepro.structures import Objects, Sample
-from tests.helpers import ROOT, sets, write
+from mxrepro.utils.checkpoint_file import write_checkpoint
+from tests.helpers import ROOT, noise, sets, write
 from tests.tiny import Started, gluon_recipe
 
 RECIPE = "yolov3/darknet53_voc_416"
@@ -154,7 +157,7 @@ def test_decoding_by_hand(tmp_path):
 def test_the_letterbox_aligns_corners_on_grey():
     image = np.zeros((2, 3, 3), np.uint8)
     image[..., 2] = [0, 51, 255]
-    inputs = picture_inputs(image, (5, 6), "letterbox", "darknet")
+    inputs = image_inputs(image, (5, 6), "letterbox", "darknet")
     assert inputs["place"].tolist() == [0, 1, 5, 3]
     np.testing.assert_allclose(
         inputs["data"][0, 0], [[0.5] * 5, *[[0, 0.1, 0.2, 0.6, 1]] * 3, *[[0.5] * 5] * 2], 0, 1e-6
@@ -239,7 +242,12 @@ def test_cfg_files_as_people_save_them(tmp_path, text):
     ("old", "new", "cause"),
     [
         ("[maxpool]", "[reorg3d]", r"line 10: \[reorg3d\] is an unknown layer"),
-        ("leaky", "mish", "unknown activation mish"),
+        ("leaky", "selu", "unknown activation selu"),
+        ("mask=1", "mask=1\nnew_coords=1", "unknown option new_coords"),
+        ("mask=1", "mask=1\nnms_kind=diuonms", "unknown nms_kind diuonms"),
+        ("mask=1", "mask=1\nbeta_nms=0,6", "one number above 0"),
+        ("[maxpool]\nsize=2\nstride=2", "[route]\nlayers=-1\ngroups=3", "cannot split 4 inputs"),
+        ("[maxpool]\nsize=2\nstride=2", "[route]\nlayers=-1\ngroups=2\ngroup_id=2", "from 0 to 1"),
         ("pad=1", "pad=1\ndilation=2", "unknown option dilation"),
         ("filters=7", "filters=8", "filters=7"),
         ("filters=4", "filters=four", "filters=four"),
@@ -292,6 +300,82 @@ def test_mismatched_darknet_files(darknet_files, run, name, change, cause):
     folder, path = darknet_files.parent, darknet_files.with_name(name)
     path.write_bytes(change(path.read_bytes())) if change else path.unlink()
     run("predict", "--model", darknet_files, "--out", folder / "out", folder).fails_with(cause)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "version", "resize", "logged"),
+    [
+        ("", "", 0, "letterbox", "the original Darknet"),
+        ("mask=1", "mask=1\nscale_x_y=1", 0, "letterbox", "the original Darknet"),
+        ("mask=1", "mask=1\nscale_x_y=1.05", 0, "stretch", "cfg is of AlexeyAB's"),
+        ("mask=1", "mask=1\niou_loss=ciou", 0, "stretch", "cfg is of AlexeyAB's"),
+        ("leaky", "mish", 0, "stretch", "cfg is of AlexeyAB's"),
+        ("[net]", "[net]\nmosaic=1", 0, "stretch", "cfg is of AlexeyAB's"),
+        ("[net]", "[net]\nletter_box=0", 0, "stretch", "cfg is of AlexeyAB's"),
+        ("[net]", "[net]\nmosaic=1\nletter_box=1", 5, "letterbox", "has letter_box=1"),
+        ("", "", 5, "stretch", "header is of AlexeyAB's"),
+    ],
+)
+def test_the_fork_decides_the_resize(darknet_files, run, old, new, version, resize, logged):
+    folder = darknet_files.parent
+    write(folder / "x.cfg", CFG.replace(old, new))
+    header = np.array([0, 2, version, 0, 0], "<i4")
+    write(darknet_files, header.tobytes() + np.ones(159, "<f4").tobytes())
+    model = mxrepro.load(darknet_files).model
+    place = model.test_inputs(model.read(noise(32, 32)))["place"]
+    assert place.tolist() == {"stretch": [0, 0, 64, 32], "letterbox": [16, 0, 32, 32]}[resize]
+    image = write(folder / "a.png", noise())
+    result = run("predict", "--model", darknet_files, "--out", folder / "out", image)
+    assert logged in result.out + result.err
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [
+        ("", 1),
+        ("nms_kind=default\nbeta_nms=0.6", 1),
+        ("nms_kind=greedynms\nbeta_nms=1", 2),
+        ("nms_kind=diounms", 2),
+        ("nms_kind=diounms\nbeta_nms=1", 1),
+    ],
+)
+def test_nms_kind_is_honoured(darknet_files, options, kept):
+    """Two 30×20 boxes lie 10 pixels apart: IoU is 0.5, and d²/c² is 100 / (40² + 20²) = 0.05.
+
+    0.5 - 0.05 is above the threshold of 0.4, and 0.5 - 0.05 ** 0.6 = 0.334 is below it.
+    """
+    write(darknet_files.with_name("x.cfg"), CFG + options)
+    model = mxrepro.load(darknet_files, overrides={"TEST.NMS": 0.4}).model
+    values = np.zeros((1, 16 * 32, 7), "f")
+    values[..., 4] = -20
+    values[0, [8 * 32 + 10, 8 * 32 + 15], 4:] = 5, 5, -20
+    sample = model.read(noise(64, 32))
+    assert len(model.decode({"slots": values}, model.test_inputs(sample), sample)) == kept
+
+
+def test_a_stored_checkpoint_keeps_its_resize_and_nms(darknet_files):
+    """It was trained from a cfg of the fork, before `nms_kind` was honoured."""
+    _, weights = open_model(darknet_files)
+    cfg_file = write(darknet_files.with_name("x.cfg"), CFG + "nms_kind=greedynms")
+    weights.record.settings["network"]["CFG"] = str(cfg_file)
+    del weights.record.settings["TEST"]["DIOU_BETA"]
+    stored = darknet_files.with_name("old-0001.params")
+    write_checkpoint(stored, weights.arrays, weights.record)
+    test = mxrepro.load(stored).model.cfg.TEST
+    assert (test.RESIZE, test.DIOU_BETA) == ("letterbox", 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("# my classes\nhot dog\n\ncat\n", ["hot dog", "cat"]),
+        ("dont_show\ndont_show\n", ["dont_show", "dont_show (2)"]),
+        ("Crane\ncrane\n", ["Crane", "crane (2)"]),
+    ],
+)
+def test_comments_and_repeats_in_a_names_file(darknet_files, text, names):
+    write(darknet_files.with_name("x.names"), text)
+    assert mxrepro.load(darknet_files).classes[1:] == names
 
 
 def test_a_run_outlives_its_cfg_file(generated, run, tmp_path):

@@ -106,6 +106,33 @@ def test_weights_that_we_write_give_our_outputs_in_opencv(shared, tmp_path, name
     assert_opencv_agrees(mxrepro.load(tmp_path / "ours.weights"), tmp_path / "ours", plain, plain)
 
 
+@pytest.mark.parametrize("activation", ["leaky", "mish", "swish"])
+def test_the_layers_of_yolov4_agree_with_opencv(run, tmp_path, activation):
+    """As in YOLOv4-tiny, a route takes a part of the channels: of one layer, and then of two."""
+    convolution = f"[convolutional]\nfilters=6\nsize=3\npad=1\nactivation={activation}\n"
+    both = "[route]\nlayers=-1,-3\ngroups=3\ngroup_id=1\n"
+    text = (
+        f"[net]\nwidth=32\nheight=32\nchannels=3\n{convolution}"
+        f"[route]\nlayers=-1\ngroups=2\ngroup_id=1\n{convolution}{both}"
+        "[convolutional]\nfilters=6\nsize=1\nactivation=linear\n"
+        "[yolo]\nmask=0\nanchors=10,10\nclasses=1\nnum=1\nscale_x_y=1.05\n"
+    )
+    # Darknet splits each input of a route. OpenCV cannot, so it gets a route for each.
+    one_by_one = both.replace("-1,-3", "2") + both.replace("-1,-3", "0") + "[route]\nlayers=3,4\n"
+    rng = np.random.RandomState(0)
+    floats = rng.normal(0, 0.2, 2 * (6 + 6 * 27) + 6 + 6 * 4)
+    for name, cfg in {"ours": text, "theirs": text.replace(both, one_by_one)}.items():
+        (tmp_path / f"{name}.cfg").write_text(cfg)
+        write_floats(tmp_path / f"{name}.weights", [floats])
+    (tmp_path / "ours.names").write_text("crate\n")
+    for kind in ("darknet", "onnx"):
+        command = "export", "--model", tmp_path / "ours.weights", "--format", kind
+        assert run(*command, "--out", tmp_path / kind).status == 0
+    data = rng.rand(1, 3, 32, 32).astype("f")
+    for model in ("ours.weights", "darknet/ours.weights", "onnx"):
+        assert_opencv_agrees(mxrepro.load(tmp_path / model), tmp_path / "theirs", data, data)
+
+
 def test_our_darknet53_is_that_of_the_cfg_files(shared):
     model = YOLOv3(load_config(COCO))
     assert model.layers == read_cfg(shared / "darknet/yolov3.cfg").layers

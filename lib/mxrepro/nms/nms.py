@@ -1,4 +1,4 @@
-"""Greedy suppression of boxes whose IoU with a better one is above a threshold."""
+"""Non-maximum suppression: a box goes if its IoU with a better one is above a threshold."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,8 +9,18 @@ import numpy as np
 from mxrepro.bbox.bbox_transform import as_corners, box_iou
 
 
+@numba.njit(cache=True, nogil=True, inline="always")
+def _distance_ratio(a: np.ndarray, b: np.ndarray) -> float:
+    """Return DIoU's d² / c²: d joins the centres, and c is the diagonal around both boxes."""
+    dx = (a[0] + a[2] - b[0] - b[2]) / 2
+    dy = (a[1] + a[3] - b[1] - b[3]) / 2
+    width = max(a[2], b[2]) - min(a[0], b[0]) + 1
+    height = max(a[3], b[3]) - min(a[1], b[1]) + 1
+    return (dx * dx + dy * dy) / (width * width + height * height)
+
+
 @numba.njit(cache=True, nogil=True)
-def _survivors(boxes: np.ndarray, thresh: float, limit: int) -> np.ndarray:
+def _survivors(boxes: np.ndarray, thresh: float, limit: int, diou_beta: float) -> np.ndarray:
     # Each box is compared with the survivors alone, so the search can stop at `limit`.
     kept = np.empty(limit, np.int64)
     count = 0
@@ -18,7 +28,10 @@ def _survivors(boxes: np.ndarray, thresh: float, limit: int) -> np.ndarray:
         if count == limit:
             break
         for j in range(count):
-            if box_iou(boxes[i], boxes[kept[j]]) > thresh:
+            overlap = box_iou(boxes[i], boxes[kept[j]])
+            if overlap > thresh and diou_beta > 0:
+                overlap -= _distance_ratio(boxes[i], boxes[kept[j]]) ** diou_beta
+            if overlap > thresh:
                 break
         else:
             kept[count] = i
@@ -26,13 +39,19 @@ def _survivors(boxes: np.ndarray, thresh: float, limit: int) -> np.ndarray:
     return kept[:count]
 
 
-def suppress_sorted(boxes: np.ndarray, thresh: float, limit: int) -> np.ndarray:
-    """Return the rows of the first `limit` survivors among (N, 4) boxes sorted best first."""
-    return _survivors(as_corners(boxes), float(thresh), limit)
+def suppress_sorted(
+    boxes: np.ndarray, thresh: float, limit: int, diou_beta: float = 0
+) -> np.ndarray:
+    """Return the rows of the first `limit` survivors among boxes that are sorted best first.
+
+    `boxes` is (N, 4) x1, y1, x2, y2, with both corners inside. A `diou_beta` above 0 gives
+    DIoU-NMS (Zheng et al., 2020), which spares boxes whose centres lie apart.
+    """
+    return _survivors(as_corners(boxes), float(thresh), limit, float(diou_beta))
 
 
 def nms(dets: np.ndarray, thresh: float) -> list[int]:
-    """Return the surviving rows of (N, 5) boxes with scores, best first."""
+    """Return the surviving rows of (N, 5) x1, y1, x2, y2 and score, best first."""
     if len(dets) == 0:
         return []
     order = np.argsort(-dets[:, 4], kind="stable")

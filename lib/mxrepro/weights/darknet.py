@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from mxrepro.errors import WeightsError
-from mxrepro.utils.files import atomic_write, read_bytes
+from mxrepro.utils.files import atomic_write, open_regular, read_bytes
 from mxrepro.utils.params_file import MAX_BYTES
 
+# The key under which a `Checkpoint` holds the values, until a cfg file gives them shapes.
 FLOATS = "darknet floats"
 
 
@@ -19,10 +20,17 @@ def is_weights(path: Path) -> bool:
     return bool(re.search(r"\.(weights|backup|conv\.\d+)$", path.name.lower()))
 
 
+def is_from_fork(path: Path) -> bool:
+    """Tell by the header's version: AlexeyAB's Darknet writes 0.2.5, and the original 0.2.0."""
+    with open_regular(path, WeightsError) as file:
+        return file.read(12) == struct.pack("<iii", 0, 2, 5)
+
+
 def read_floats(path: Path) -> np.ndarray:
+    """Return all the values after the header, as one flat array."""
     content = read_bytes(path, MAX_BYTES, WeightsError)
-    major, minor = struct.unpack_from("<II", content.ljust(8) if len(content) < 8 else content)
-    # The count of pictures seen has 64 bits from version 0.2 on.
+    major, minor = struct.unpack("<II", content[:8].ljust(8))
+    # The header ends with the count of images seen, which has 64 bits from version 0.2 on.
     start = 20 if 10 * major + minor >= 2 else 16
     if len(content) < start or len(content) % 4 or max(major, minor) >= 1000:
         raise WeightsError(

@@ -9,40 +9,49 @@ from mxrepro.dataset.imdb import IMDB
 from mxrepro.errors import DataError
 from mxrepro.models.yolov3.grid import shape_iou
 
+_MAX_BOXES = 50_000
+_MAX_ITERATIONS = 100
 
-def kmeans_anchors(sides: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Return (count, 2) anchors, smallest first, by k-means with the distance 1 - IoU."""
+
+def kmeans_anchors(sizes: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Cluster (N, 2) widths and heights by 1 - IoU. Return (count, 2) anchors, smallest first."""
     rng = np.random.RandomState(seed)
-    sides = rng.permutation(sides)[:50_000].clip(min=1)
-    anchors = sides[:1]
-    while len(anchors) < count:  # k-means++
-        distance = (1 - shape_iou(sides, anchors).max(axis=1)) ** 2 + 1e-12
-        anchors = np.vstack([anchors, sides[rng.choice(len(sides), p=distance / distance.sum())]])
-    nearest = np.empty(0, int)
-    for _ in range(100):
-        before, nearest = nearest, shape_iou(sides, anchors).argmax(axis=1)
-        if np.array_equal(before, nearest):
+    sizes = rng.permutation(sizes)[:_MAX_BOXES].clip(min=1)
+    anchors = sizes[:1]
+    while len(anchors) < count:  # The first anchors are drawn as in k-means++.
+        distance = (1 - shape_iou(sizes, anchors).max(axis=1)) ** 2 + 1e-12
+        drawn = rng.choice(len(sizes), p=distance / distance.sum())
+        anchors = np.vstack([anchors, sizes[drawn]])
+    previous = np.empty(0, int)
+    for _ in range(_MAX_ITERATIONS):
+        nearest = shape_iou(sizes, anchors).argmax(axis=1)
+        if np.array_equal(previous, nearest):
             break
         for number in np.unique(nearest):
-            anchors[number] = sides[nearest == number].mean(axis=0)
+            anchors[number] = sizes[nearest == number].mean(axis=0)
+        previous = nearest
     return anchors[np.argsort(anchors.prod(axis=1), kind="stable")].round(1)
 
 
-def box_sides(train: Sequence[IMDB], size: Sequence[int], stretch: bool) -> np.ndarray:
-    """Return the (N, 2) widths and heights of the boxes in an input of `size`."""
-    sides = [np.empty((0, 2))]
+def box_sizes(train: Sequence[IMDB], input_size: Sequence[int], stretch: bool) -> np.ndarray:
+    """Return the (N, 2) widths and heights of the ground-truth boxes, in input pixels."""
+    sizes = [np.empty((0, 2))]
     for imdb in train:
         for index in range(len(imdb)):
-            truth, scale = imdb.truth(index), np.divide(size, imdb.size(index))
+            truth = imdb.truth(index)
             boxes = truth.xyxy[~truth.difficult]
-            sides.append((boxes[:, 2:] - boxes[:, :2] + 1) * (scale if stretch else scale.min()))
-    return np.vstack(sides)
+            scale = np.divide(input_size, imdb.size(index))
+            if not stretch:
+                scale = scale.min()
+            sizes.append((boxes[:, 2:] - boxes[:, :2] + 1) * scale)
+    return np.vstack(sizes)
 
 
 def cluster_anchors(
-    cfg: EasyDict, train: Sequence[IMDB], size: Sequence[int], count: int
+    cfg: EasyDict, train: Sequence[IMDB], input_size: Sequence[int], count: int
 ) -> list[float]:
-    sides = box_sides(train, size, cfg.TEST.RESIZE == "stretch")
-    if not len(sides):
+    """Return the value of `network.ANCHORS` that `kmeans` stands for."""
+    sizes = box_sizes(train, input_size, stretch=cfg.TEST.RESIZE == "stretch")
+    if not len(sizes):
         raise DataError(f"{cfg.dataset.image_set}: has no boxes for k-means; label some")
-    return kmeans_anchors(sides, count, cfg.seed).ravel().tolist()
+    return kmeans_anchors(sizes, count, cfg.seed).ravel().tolist()

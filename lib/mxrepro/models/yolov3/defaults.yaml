@@ -14,20 +14,21 @@ network.STYLE: {default: auto, type: text, choices: [auto, darknet, gluoncv], ba
 
 TRAIN.SIZES: {default: [320, 352, 384, 416, 448, 480, 512, 544, 576, 608], type: int, min: 32, max: 4096, items: 0, doc: "Input sides, of which one is drawn every ten updates. The last 200 updates, or tenth of the run, take the largest."}
 TRAIN.AUGMENT: {default: auto, type: text, choices: [auto, darknet, gluoncv], doc: "Whose augmentation. `auto` follows `network.STYLE`."}
-TRAIN.EXPAND: {default: 4, type: float, min: 1, max: 8, doc: The most that GluonCV's augmentation shrinks a picture by.}
-TRAIN.FLIP: {default: true, type: bool, doc: Mirror half of the pictures.}
-TRAIN.LOSS: {default: darknet, type: text, choices: [darknet, gluoncv], doc: "`darknet` has a squared size loss, and two objects in one slot keep both classes. `gluoncv` has an absolute one, and the last object wins."}
+TRAIN.EXPAND: {default: 4, type: float, min: 1, max: 8, doc: The most that GluonCV's augmentation shrinks an image by.}
+TRAIN.FLIP: {default: true, type: bool, doc: Mirror half of the images.}
+TRAIN.LOSS: {default: darknet, type: text, choices: [darknet, gluoncv], doc: "`darknet` has a squared size loss, and two objects at one anchor position keep both classes. `gluoncv` has an absolute one, and the last object wins."}
 TRAIN.IGNORE_THRESH: {default: 0.7, type: float, min: 0, max: 1, doc: An unassigned prediction above this IoU with an object gets no loss.}
 TRAIN.POSITIVE_THRESH: {default: 1, type: float, above: 0, max: 1, doc: "Two-threshold assignment: predictions above this IoU are trained on that object too, and together weigh as one. 1 is off."}
 TRAIN.FOCAL_GAMMA: {default: 0, type: float, min: 0, max: 8, doc: Focal loss on objectness and classes; 0 is off.}
 TRAIN.LABEL_SMOOTHING: {default: false, type: bool, doc: "Move class targets by min(1/classes, 1/40)."}
-TRAIN.MIXUP_EPOCHS: {default: 0, type: int, min: 0, doc: "In this many first epochs, each picture is blended with another of its part."}
-TRAIN.TRUNK_LR_MULT: {default: 1, type: float, min: 0, doc: Rate multiplier of the backbone.}
+TRAIN.MIXUP_EPOCHS: {default: 0, type: int, min: 0, doc: "In this many first epochs, each image is blended with another of its micro-batch."}
+TRAIN.TRUNK_LR_MULT: {default: 1, type: float, min: 0, doc: Learning-rate multiplier of the backbone.}
 
 TEST.SIZE: {default: [416], type: int, min: 32, max: 8192, items: 0, doc: "The input's side, or its width and height."}
-TEST.RESIZE: {default: auto, type: text, choices: [auto, letterbox, stretch], learnt: true, doc: "`auto` is `letterbox` after Darknet's augmentation and `stretch` after GluonCV's."}
+TEST.RESIZE: {default: auto, type: text, choices: [auto, letterbox, stretch], learnt: true, doc: "`auto` is `letterbox` after Darknet's augmentation and `stretch` after GluonCV's. Darknet weights follow [the fork that trained them](yolov3.md#which-darknet)."}
 TEST.OBJECTNESS: {default: 0.3, type: float, min: 0, max: 1, doc: "`predict` drops boxes whose objectness does not exceed this. Scoring uses `score_thresh` alone, as the published figures do."}
 TEST.score_thresh: {default: 0.005}
 TEST.NMS: {default: 0.45, type: float, min: 0, max: 1, doc: Detections of one class are suppressed above this IoU.}
+TEST.DIOU_BETA: {default: auto, type: float, min: 0, words: [auto], learnt: true, doc: "DIoU-NMS: that IoU is lowered by (d²/c²) to this power, for the distance d of the centres and the diagonal c around both boxes. 0 is plain NMS. `auto` follows a cfg's `nms_kind`."}
 TEST.PRE_NMS_TOP_N: {default: 20000, type: int, min: 1, doc: Detections kept before suppression.}
 TEST.max_per_image: {default: 0, type: int, min: 0, doc: Detections kept after it; 0 keeps all.}

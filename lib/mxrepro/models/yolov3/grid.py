@@ -1,5 +1,6 @@
-"""The slots of a network's output, and the boxes that they stand for.
+"""The anchor positions of a network's output, and the boxes that they stand for.
 
+An anchor position, or slot, is one anchor in one cell: a row of the network's output.
 Boxes are centre x, centre y, width and height in input pixels. Areas have no +1.
 """
 
@@ -12,60 +13,62 @@ from mxrepro.models.yolov3.layers import Head
 
 
 class Grid:
-    """For each slot of a `height` × `width` input: its cell, stride, anchor and `scale_xy`."""
+    """All the slots of an input of `height` × `width` pixels."""
 
     def __init__(self, heads: Sequence[Head], height: int, width: int) -> None:
-        self.height, self.width = height, width
+        self.height = height
+        self.width = width
+        # Each of these arrays has one row for each anchor.
         self.anchors = np.vstack([head.anchors for head in heads])
-        owners = [head for head in heads for _ in head.anchors]
-        self._strides = np.array([head.stride for head in owners])
-        self._scales = np.array([head.scale_xy for head in owners])[:, None]
-        self._sides = np.array([width, height]) // self._strides[:, None]
-        self._starts = np.cumsum([0, *self._sides.prod(axis=1)])
+        self._strides = np.array([[head.stride] for head in heads for _ in head.anchors])
+        self._scale_xy = np.array([[head.scale_xy] for head in heads for _ in head.anchors])
+        self._map_sizes = np.array([width, height]) // self._strides
+        self._first_slots = np.cumsum([0, *self._map_sizes.prod(axis=1)])
 
     def __len__(self) -> int:
-        return self._starts[-1]
+        return self._first_slots[-1]
 
-    def _places(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the slots' anchor numbers, and their cells as x, y."""
-        anchor = np.searchsorted(self._starts, slots, "right") - 1
-        row, column = np.divmod(slots - self._starts[anchor], self._sides[anchor, 0])
+    def _locate(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the (N,) anchor numbers of slots, and their (N, 2) cells as x, y."""
+        anchor = np.searchsorted(self._first_slots, slots, "right") - 1
+        row, column = np.divmod(slots - self._first_slots[anchor], self._map_sizes[anchor, 0])
         return anchor, np.column_stack([column, row])
 
     def best_slots(self, boxes: np.ndarray) -> np.ndarray:
-        """Return, for each box, the slot of its centre's cell and of the anchor most like it."""
+        """Return, for (N, 4) boxes, the slot with the most similar anchor in the centre's cell."""
         anchor = shape_iou(boxes[:, 2:], self.anchors).argmax(axis=1)
-        cells = (boxes[:, :2] // self._strides[anchor, None]).clip(0, self._sides[anchor] - 1)
-        x, y = cells.astype(int).T
-        return self._starts[anchor] + y * self._sides[anchor, 0] + x
+        cells = (boxes[:, :2] // self._strides[anchor]).clip(0, self._map_sizes[anchor] - 1)
+        column, row = cells.astype(int).T
+        return self._first_slots[anchor] + row * self._map_sizes[anchor, 0] + column
 
     def decode(self, slots: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Return the boxes of (N, 4) tx, ty, tw, th."""
-        anchor, cells = self._places(slots)
-        scale = self._scales[anchor]
-        within = scale * expit(values[:, :2]) - (scale - 1) / 2
-        sides = self.anchors[anchor] * np.exp(np.minimum(values[:, 2:], 30))
-        return np.hstack([(cells + within) * self._strides[anchor, None], sides])
+        """Return the (N, 4) boxes that the values tx, ty, tw, th give in these slots."""
+        anchor, cells = self._locate(slots)
+        scale = self._scale_xy[anchor]
+        offsets = scale * expit(values[:, :2]) - (scale - 1) / 2
+        sizes = self.anchors[anchor] * np.exp(np.minimum(values[:, 2:], 30))
+        return np.hstack([(cells + offsets) * self._strides[anchor], sizes])
 
     def encode(self, slots: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        """Return what σ(tx), σ(ty), tw and th should be."""
-        anchor, cells = self._places(slots)
-        scale = self._scales[anchor]
-        within = (boxes[:, :2] / self._strides[anchor, None] - cells + (scale - 1) / 2) / scale
-        sides = np.log(np.maximum(boxes[:, 2:], 1) / self.anchors[anchor])
-        return np.hstack([within.clip(0, 1), sides])
+        """Return the (N, 4) targets for σ(tx), σ(ty), tw and th."""
+        anchor, cells = self._locate(slots)
+        scale = self._scale_xy[anchor]
+        offsets = (boxes[:, :2] / self._strides[anchor] - cells + (scale - 1) / 2) / scale
+        log_sizes = np.log(np.maximum(boxes[:, 2:], 1) / self.anchors[anchor])
+        return np.hstack([offsets.clip(0, 1), log_sizes])
 
 
 def corners(boxes: np.ndarray) -> np.ndarray:
+    """Return (N, 4) boxes as x1, y1, x2, y2."""
     return np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
 
 
-def inclusive(boxes: np.ndarray) -> np.ndarray:
+def inclusive_corners(boxes: np.ndarray) -> np.ndarray:
     """Return the corners for which `bbox` and `nms`, with their +1, find these boxes' areas."""
     return corners(boxes) - [0, 0, 1, 1]
 
 
-def shape_iou(sides: np.ndarray, anchors: np.ndarray) -> np.ndarray:
-    """Return the (N, K) IoU of widths and heights, with all centres aligned."""
-    shared = np.minimum(sides[:, None], anchors).prod(axis=2)
-    return shared / (sides.prod(axis=1)[:, None] + anchors.prod(axis=1) - shared)
+def shape_iou(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    """Return the (N, K) IoU of (N, 2) and (K, 2) widths and heights, with the centres aligned."""
+    intersection = np.minimum(sizes[:, None], anchors).prod(axis=2)
+    return intersection / (sizes.prod(axis=1)[:, None] + anchors.prod(axis=1) - intersection)

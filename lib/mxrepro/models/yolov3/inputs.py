@@ -1,4 +1,4 @@
-"""From pictures to the network's input, as Darknet or GluonCV does it.
+"""From images to the network's input, as Darknet or GluonCV does it.
 
 Both take a box's 0-based corners as points, so its width is x2 - x1.
 """
@@ -24,120 +24,166 @@ _INTERPOLATIONS = (
     cv2.INTER_AREA,
     cv2.INTER_LANCZOS4,
 )
-_JITTER = 0.3
-_TRIES = 50
+_ASPECT_JITTER = 0.3
+_CROP_ATTEMPTS = 50
 
 
-def picture_inputs(image: np.ndarray, size: Sequence[int], resize: str, style: str) -> Arrays:
-    """Return `data`, and `place`: the picture's x, y, width and height within it."""
-    (height, width), (across, down), scaling = image.shape[:2], size, SCALINGS[style]
+def _stretch(image: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Resize with the interpolation that GluonCV chooses."""
+    old_height, old_width = image.shape[:2]
+    interpolation = cv2.INTER_LINEAR
+    if width < old_width and height < old_height:
+        interpolation = cv2.INTER_AREA
+    elif width > old_width and height > old_height:
+        interpolation = cv2.INTER_CUBIC
+    return cv2.resize(image, (width, height), interpolation=interpolation)
+
+
+def image_inputs(image: np.ndarray, size: Sequence[int], resize: str, style: str) -> Arrays:
+    """Return (1, 3, H, W) `data`, and `place`: the image's x, y, width and height within it."""
+    scaling = SCALINGS[style]
+    input_width, input_height = size
     if resize == "stretch":
-        shrinks, grows = (width > across, height > down), (width < across, height < down)
-        way = (
-            cv2.INTER_AREA if all(shrinks) else cv2.INTER_CUBIC if all(grows) else cv2.INTER_LINEAR
-        )
-        data = to_tensor(cv2.resize(image, (across, down), interpolation=way), scaling)
-        return {"data": data[None], "place": np.array([0, 0, across, down])}
-    w = max(min(across, width * down // height), 1)
-    h = max(min(down, height * across // width), 1)
-    x, y = (across - w) // 2, (down - h) // 2
-    data = np.tile(to_tensor(np.full((1, 1, 3), 127.5, np.float32), scaling), (1, down, across))
-    rows, columns = np.linspace(0, height - 1, h), np.linspace(0, width - 1, w)
-    data[:, y : y + h, x : x + w] = to_tensor(sample_linear(image, rows, columns), scaling)
-    return {"data": data[None], "place": np.array([x, y, w, h])}
+        data = to_tensor(_stretch(image, input_width, input_height), scaling)
+        return {"data": data[None], "place": np.array([0, 0, input_width, input_height])}
+
+    old_height, old_width = image.shape[:2]
+    width = max(min(input_width, old_width * input_height // old_height), 1)
+    height = max(min(input_height, old_height * input_width // old_width), 1)
+    # Parity (Darknet src/image.c): the first and last pixels are aligned.
+    rows = np.linspace(0, old_height - 1, height)
+    columns = np.linspace(0, old_width - 1, width)
+    resized = to_tensor(sample_linear(image, rows, columns), scaling)
+
+    grey = to_tensor(np.full((1, 1, 3), 127.5, np.float32), scaling)
+    data = np.tile(grey, (1, input_height, input_width))
+    x = (input_width - width) // 2
+    y = (input_height - height) // 2
+    data[:, y : y + height, x : x + width] = resized
+    return {"data": data[None], "place": np.array([x, y, width, height])}
 
 
 def training_side(sizes: Sequence[int], step: Step, seed: int) -> int:
+    """Return the input's side. It changes every ten updates, and the run ends on the largest."""
     if step.total - step.update <= min(200, step.total // 10):
         return max(sizes)
     return int(np.random.RandomState([seed, step.update // 10]).choice(sizes))
 
 
 def _darknet_window(size: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
-    """Return the x, y, w, h, around the picture, that the input shows."""
-    jittered = size * (1 + rng.uniform(-_JITTER, _JITTER, 2))
+    """Return x, y, width and height of a window that holds the whole image of `size`."""
+    jittered = size * (1 + rng.uniform(-_ASPECT_JITTER, _ASPECT_JITTER, 2))
     sides = size * jittered.max() / jittered
-    return np.r_[(size - sides) * rng.uniform(size=2), sides]
+    top_left = (size - sides) * rng.uniform(size=2)
+    return np.hstack([top_left, sides])
 
 
 def _gluoncv_window(
     size: np.ndarray, boxes: np.ndarray, expand: float, rng: np.random.RandomState
 ) -> np.ndarray:
-    """Expand the canvas for half of the pictures, then crop as SSD does."""
+    """Expand the canvas for half of the images, crop as SSD does, and return x, y, w, h."""
     canvas = size * (rng.uniform(1, expand) if rng.rand() < 0.5 else 1)
     origin = (size - canvas) * rng.uniform(size=2)
-    windows = [np.r_[origin, canvas]]
-    for least in (0.1, 0.3, 0.5, 0.7, 0.9, 0):
-        scale = rng.uniform(0.3, 1, (_TRIES, 1))
+    windows = [np.hstack([origin, canvas])]
+    for min_iou in (0.1, 0.3, 0.5, 0.7, 0.9, 0):
+        scale = rng.uniform(0.3, 1, (_CROP_ATTEMPTS, 1))
         aspect = rng.uniform(np.maximum(0.5, scale**2), np.minimum(2, scale**-2))
         sides = canvas * scale * aspect ** [0.5, -0.5]
-        near = origin + (canvas - sides) * rng.uniform(size=(_TRIES, 2))
-        fits = (bbox_overlaps(np.hstack([near, near + sides]), boxes) >= least).all(axis=1)
-        windows += [*np.hstack([near, sides])[fits][:1]]
+        top_left = origin + (canvas - sides) * rng.uniform(size=(_CROP_ATTEMPTS, 2))
+        iou = bbox_overlaps(np.hstack([top_left, top_left + sides]), boxes)
+        valid = np.hstack([top_left, sides])[(iou >= min_iou).all(axis=1)]
+        windows.extend(valid[:1])
+
     centres = (boxes[:, :2] + boxes[:, 2:4]) / 2
-    holding = [w for w in windows if ((w[:2] <= centres) & (centres < w[:2] + w[2:])).all(1).any()]
-    return (holding or windows)[rng.randint(len(holding or windows))]
+
+    def holds_an_object(window: np.ndarray) -> bool:
+        inside = (window[:2] <= centres) & (centres < window[:2] + window[2:])
+        return inside.all(axis=1).any()
+
+    windows = list(filter(holds_an_object, windows)) or windows
+    return windows[rng.randint(len(windows))]
+
+
+def _window_pixels(
+    image: np.ndarray,
+    top_left: np.ndarray,
+    sides: np.ndarray,
+    input_side: int,
+    style: str,
+    rng: np.random.RandomState,
+) -> np.ndarray:
+    """Return a window, resized to a square and with random colors. It may reach past the image."""
+    fill = (128, 128, 128) if style == "darknet" else IMAGENET.means[::-1]
+    square: np.ndarray = np.full((input_side, input_side, 3), np.round(fill), np.uint8)
+    visible = np.array([top_left, top_left + sides]).clip(0, image.shape[1::-1])
+    (x1, y1), (x2, y2) = visible
+    (left, top), (right, bottom) = ((visible - top_left) * input_side / sides).round().astype(int)
+    if right <= left or bottom <= top:
+        return square
+    size = (right - left, bottom - top)
+    if style == "darknet":
+        part = cv2.resize(image[y1:y2, x1:x2], size)
+        square[top:bottom, left:right] = scale_hsv(part, 0.1, 1.5, rng)
+    else:
+        interpolation = _INTERPOLATIONS[rng.randint(len(_INTERPOLATIONS))]
+        part = cv2.resize(image[y1:y2, x1:x2], size, interpolation=interpolation)
+        square[top:bottom, left:right] = distort_colors(part, 0.05, rng)
+    return square
 
 
 def _augmented(
-    sample: Sample, side: int, cfg: EasyDict, rng: np.random.RandomState
+    sample: Sample, side: int, train: EasyDict, rng: np.random.RandomState
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return (side, side, 3) pixels, and their (N, 5) corners with 0-based classes."""
-    transforms, truth = runtime.gluoncv().data.transforms.bbox, sample.truth
+    """Return (side, side, 3) pixels, and their (N, 5) x1, y1, x2, y2 and 0-based class."""
+    truth = sample.truth
     boxes = np.column_stack([truth.xyxy, truth.labels - 1])[~truth.difficult].astype(float)
     size = np.array(sample.image.shape[1::-1])
-    darknet = cfg.TRAIN.AUGMENT == "darknet"
-    window = (
-        _darknet_window(size, rng)
-        if darknet
-        else _gluoncv_window(size, boxes, cfg.TRAIN.EXPAND, rng)
-    )
-    near, sides = window[:2].round().astype(int), window[2:].round().astype(int).clip(min=1)
-    # Only the part of the window that holds the picture is resized.
-    (x1, y1), (x2, y2) = part = np.array([near.clip(0, size), (near + sides).clip(0, size)])
-    (left, top), (right, bottom) = ((part - near) * side / sides).round().astype(int)
-    fill = (128,) * 3 if darknet else IMAGENET.means[::-1]
-    image: np.ndarray = np.full((side, side, 3), np.round(fill), np.uint8)
-    if right > left and bottom > top:
-        way = cv2.INTER_LINEAR if darknet else _INTERPOLATIONS[rng.randint(5)]
-        shown = cv2.resize(
-            sample.image[y1:y2, x1:x2], (right - left, bottom - top), interpolation=way
-        )
-        recoloured = (
-            scale_hsv(shown, 0.1, 1.5, rng) if darknet else distort_colors(shown, 0.05, rng)
-        )
-        image[top:bottom, left:right] = recoloured
-    boxes = transforms.translate(boxes, *-near)
-    boxes = transforms.crop(boxes, (0, 0, *sides), allow_outside_center=darknet)
+    if train.AUGMENT == "darknet":
+        window = _darknet_window(size, rng)
+    else:
+        window = _gluoncv_window(size, boxes, train.EXPAND, rng)
+    top_left = window[:2].round().astype(int)
+    sides = window[2:].round().astype(int).clip(min=1)
+    image = _window_pixels(sample.image, top_left, sides, side, train.AUGMENT, rng)
+
+    transforms = runtime.gluoncv().data.transforms.bbox
+    boxes = transforms.translate(boxes, *-top_left)
+    boxes = transforms.crop(boxes, (0, 0, *sides), allow_outside_center=train.AUGMENT == "darknet")
     boxes = transforms.resize(boxes, sides, (side, side))
-    if cfg.TRAIN.FLIP and rng.rand() < 0.5:
-        image, boxes = cv2.flip(image, 1), transforms.flip(boxes, (side, side), flip_x=True)
-    return image, boxes[(boxes[:, 2:4] - boxes[:, :2]).min(axis=1) >= 0.001 * side]
+    if train.FLIP and rng.rand() < 0.5:
+        image = cv2.flip(image, 1)
+        boxes = transforms.flip(boxes, (side, side), flip_x=True)
+    shorter_sides = (boxes[:, 2:4] - boxes[:, :2]).min(axis=1)
+    return image, boxes[shorter_sides >= 0.001 * side]
+
+
+def _object_rows(image: int, boxes: np.ndarray, weight: float) -> list[tuple[float, ...]]:
+    return [
+        (image, (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, label, weight)
+        for x1, y1, x2, y2, label in boxes
+    ]
 
 
 def training_inputs(
     samples: Sequence[Sample], step: Step, cfg: EasyDict, rng: np.random.RandomState
 ) -> Arrays:
-    """Return `data`, and `objects`: rows of picture, centre, size, class and weight."""
+    """Return (B, 3, S, S) `data`, its `objects`, and a `seed` for dropout.
+
+    `objects` is (N, 7): image number, centre x, centre y, width, height, 0-based class and weight.
+    """
     side = training_side(cfg.TRAIN.SIZES, step, cfg.seed)
-    images, boxes = zip(*(_augmented(sample, side, cfg, rng) for sample in samples), strict=True)
+    augmented = [_augmented(sample, side, cfg.TRAIN, rng) for sample in samples]
+    images, boxes = zip(*augmented, strict=True)
     data = np.stack([to_tensor(image, SCALINGS[cfg.network.STYLE]) for image in images])
-    sources = [(n, n, 1.0) for n in range(len(data))]
-    if step.epoch < cfg.TRAIN.MIXUP_EPOCHS:
+    rows = []
+    if step.epoch < cfg.TRAIN.MIXUP_EPOCHS:  # Each image is blended with the one before it.
         shares = rng.beta(1.5, 1.5, (len(data), 1, 1, 1)).astype(np.float32)
         data = shares * data + (1 - shares) * np.roll(data, 1, axis=0)
-        sources = [
-            (n, n - back, abs(back - float(s)))
-            for n, s in enumerate(shares.flat)
-            for back in (0, 1)
-        ]
-    rows = [
-        (picture, (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, label, weight)
-        for picture, source, weight in sources
-        for x1, y1, x2, y2, label in boxes[source]
-    ]
-    return {
-        "data": data,
-        "objects": np.reshape(rows, (-1, 7)),
-        "seed": np.array(rng.randint(1 << 31)),
-    }
+        for image, share in enumerate(shares.ravel().tolist()):
+            rows += _object_rows(image, boxes[image], share)
+            rows += _object_rows(image, boxes[image - 1], 1 - share)
+    else:
+        for image in range(len(data)):
+            rows += _object_rows(image, boxes[image], 1)
+    seed = np.array(rng.randint(1 << 31))
+    return {"data": data, "objects": np.reshape(rows, (-1, 7)), "seed": seed}

@@ -1,6 +1,5 @@
-"""YOLOv3, from a picture to its boxes."""
+"""YOLOv3, from an image to its boxes."""
 
-import math
 from collections.abc import Sequence
 from copy import copy, deepcopy
 from functools import cached_property
@@ -13,17 +12,17 @@ from PIL.Image import Image
 from scipy.special import expit, logit
 
 from mxrepro.core.pipeline import Pipeline, require_finite
-from mxrepro.core.review import Explanation, Picture, Review
+from mxrepro.core.review import Explanation, Review
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.errors import ConfigError
 from mxrepro.models.yolov3 import layers as darknet
 from mxrepro.models.yolov3.anchors import cluster_anchors
-from mxrepro.models.yolov3.cfg_file import format_cfg, parse_cfg, read_cfg
-from mxrepro.models.yolov3.grid import Grid, corners, inclusive
-from mxrepro.models.yolov3.inputs import SCALINGS, picture_inputs
+from mxrepro.models.yolov3.cfg_file import Network, format_cfg, parse_cfg, read_cfg
+from mxrepro.models.yolov3.grid import Grid, corners, inclusive_corners
+from mxrepro.models.yolov3.inputs import SCALINGS, image_inputs
+from mxrepro.models.yolov3.visualize import explain_objectness
 from mxrepro.nms.nms import suppress_sorted
-from mxrepro.report.box_review import BoxReview, box_outlines
-from mxrepro.report.maps import heat_map, photo
+from mxrepro.report.box_review import BoxReview
 from mxrepro.report.overlay import draw_boxes
 from mxrepro.structures import Arrays, Boxes, Sample
 
@@ -31,34 +30,25 @@ from mxrepro.structures import Arrays, Boxes, Sample
 class YOLOv3Pipeline(Pipeline):
     def __init__(self, cfg: EasyDict, train: Sequence[IMDB] = ()) -> None:
         super().__init__(cfg)
-        cfg, network = self.cfg, self.cfg.network
-        if network.STYLE == "auto":
-            network.STYLE = "darknet"
+        cfg = self.cfg
+        self.size = [cfg.TEST.SIZE[0], cfg.TEST.SIZE[-1]]  # The input's width and height.
+        if cfg.network.STYLE == "auto":
+            cfg.network.STYLE = "darknet"
         if cfg.TRAIN.AUGMENT == "auto":
-            cfg.TRAIN.AUGMENT = network.STYLE
+            cfg.TRAIN.AUGMENT = cfg.network.STYLE
         if cfg.TEST.RESIZE == "auto":
             cfg.TEST.RESIZE = "letterbox" if cfg.TRAIN.AUGMENT == "darknet" else "stretch"
-        if network.LAYERS == "auto" and network.CFG:
-            network.LAYERS = format_cfg(read_cfg(Path(network.CFG).expanduser())).strip()
-        self.size, layers = (2 * cfg.TEST.SIZE)[:2], self._layers()
-        own = darknet.anchors_of(layers)
-        if network.ANCHORS == "kmeans":
-            network.ANCHORS = cluster_anchors(cfg, train, self.size, len(own) // 2)
-        elif network.ANCHORS == "auto":
-            network.ANCHORS = own
-        if len(network.ANCHORS) != len(own):
-            raise ConfigError(
-                f"{cfg.name}: network.ANCHORS has {len(network.ANCHORS)} numbers; give "
-                f"{len(own) // 2} widths and heights, or kmeans"
-            )
-        self.layers = darknet.refitted(layers, len(cfg.dataset.classes), network.ANCHORS)
+        if cfg.network.LAYERS == "auto" and cfg.network.CFG:
+            cfg.network.LAYERS = format_cfg(read_cfg(Path(cfg.network.CFG).expanduser())).strip()
+
+        network = self._described_network()
+        if cfg.TEST.DIOU_BETA == "auto":
+            cfg.TEST.DIOU_BETA = network.diou_beta
+        cfg.network.ANCHORS = self._chosen_anchors(darknet.anchors_of(network.layers), train)
+        classes = len(cfg.dataset.classes)
+        self.layers = darknet.with_heads_for(network.layers, classes, cfg.network.ANCHORS)
         self.heads = darknet.heads_of(self.layers)
-        stride = int(np.lcm.reduce([int(e.stride) for e in darknet.extents(layers)]))
-        for key, sides in {"TEST.SIZE": cfg.TEST.SIZE, "TRAIN.SIZES": cfg.TRAIN.SIZES}.items():
-            if any(side % stride for side in sides) or len(cfg.TEST.SIZE) > 2:
-                raise ConfigError(
-                    f"{cfg.name}: {key} is {sides}; give multiples of {stride}, two at most to test"
-                )
+        self._require_valid_sizes()
 
     @property
     def has_zoo_backbone(self) -> bool:
@@ -66,21 +56,52 @@ class YOLOv3Pipeline(Pipeline):
         return network.LAYERS == "auto" and network.BACKBONE.lower() != "darknet53"
 
     def tap_channels(self) -> Sequence[int]:
-        """Return the widths of that backbone's maps, which only the network itself needs."""
+        """Return the channels of that backbone's feature maps, which only the network needs."""
         return 1, 1, 1
 
-    def _layers(self) -> list[darknet.Layer]:
+    def _described_network(self) -> Network:
+        """Return the network of the cfg file or of the settings, before its heads are fitted."""
         network = self.cfg.network
         if network.LAYERS != "auto":
-            return parse_cfg(enumerate(network.LAYERS.splitlines(), 1), "network.LAYERS").layers
+            return parse_cfg(enumerate(network.LAYERS.splitlines(), 1), "network.LAYERS")
         if self.has_zoo_backbone:
-            trunk = darknet.tapped(self.tap_channels())
+            backbone, features = darknet.external_backbone(self.tap_channels())
         else:
-            trunk = darknet.darknet53(network.WIDTH)
-        return darknet.with_pyramid(*trunk, network.PYRAMID, network.PYRAMID_DEPTH)
+            backbone, features = darknet.darknet53(network.WIDTH)
+        layers = darknet.with_pyramid(backbone, features, network.PYRAMID, network.PYRAMID_DEPTH)
+        return Network(layers, 80, self.size)
+
+    def _chosen_anchors(self, default: list[float], train: Sequence[IMDB]) -> list[float]:
+        anchors = self.cfg.network.ANCHORS
+        if anchors == "auto":
+            return default
+        if anchors == "kmeans":
+            return cluster_anchors(self.cfg, train, self.size, len(default) // 2)
+        if len(anchors) != len(default):
+            raise ConfigError(
+                f"{self.cfg.name}: network.ANCHORS has {len(anchors)} numbers; give "
+                f"{len(default) // 2} widths and heights, or kmeans"
+            )
+        return anchors
+
+    def _require_valid_sizes(self) -> None:
+        cfg = self.cfg
+        if len(cfg.TEST.SIZE) > 2:
+            raise ConfigError(
+                f"{cfg.name}: TEST.SIZE is {cfg.TEST.SIZE}; give one side, or a width and a height"
+            )
+        stride = np.lcm.reduce([int(stride) for _, stride in darknet.feature_maps(self.layers)])
+        for key, sides in {"TEST.SIZE": cfg.TEST.SIZE, "TRAIN.SIZES": cfg.TRAIN.SIZES}.items():
+            if any(side % stride for side in sides):
+                raise ConfigError(f"{cfg.name}: {key} is {sides}; give multiples of {stride}")
+
+    def as_darknet(self) -> Network:
+        """Return what a cfg file must say for Darknet to run this model as we do."""
+        test = self.cfg.TEST
+        return Network(self.layers, len(self.classes) - 1, self.size, test.RESIZE, test.DIOU_BETA)
 
     def test_inputs(self, sample: Sample) -> Arrays:
-        return picture_inputs(sample.image, self.size, self.cfg.TEST.RESIZE, self.cfg.network.STYLE)
+        return image_inputs(sample.image, self.size, self.cfg.TEST.RESIZE, self.cfg.network.STYLE)
 
     def for_scoring(self) -> Pipeline:
         model = copy(self)
@@ -92,23 +113,36 @@ class YOLOv3Pipeline(Pipeline):
     def _grid(self) -> Grid:
         return Grid(self.heads, self.size[1], self.size[0])
 
-    def decode(self, outputs: Arrays, inputs: Arrays, sample: Sample) -> Boxes:
-        test, values = self.cfg.TEST, outputs["slots"][0]
-        require_finite(outputs, sample)
+    def _candidates(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return boxes, 0-based classes and scores, best first, of (slots, 5 + classes) values."""
+        test = self.cfg.TEST
         slots = np.flatnonzero(values[:, 4] > logit(max(test.OBJECTNESS, test.score_thresh)))
-        table = expit(values[slots, 4:5]) * expit(values[slots, 5:])
-        rows, labels = np.nonzero(table > test.score_thresh)
-        order = np.argsort(-table[rows, labels], kind="stable")[: test.PRE_NMS_TOP_N]
-        scores, labels, slots = table[rows, labels][order], labels[order], slots[rows[order]]
-        boxes, kept = self._grid.decode(slots, values[slots, :4]), np.zeros(len(slots), bool)
+        class_scores = expit(values[slots, 4:5]) * expit(values[slots, 5:])
+        rows, labels = np.nonzero(class_scores > test.score_thresh)
+        scores = class_scores[rows, labels]
+        order = np.argsort(-scores, kind="stable")[: test.PRE_NMS_TOP_N]
+        slots = slots[rows[order]]
+        return self._grid.decode(slots, values[slots, :4]), labels[order], scores[order]
+
+    def decode(self, outputs: Arrays, inputs: Arrays, sample: Sample) -> Boxes:
+        require_finite(outputs, sample)
+        test = self.cfg.TEST
+        boxes, labels, scores = self._candidates(outputs["slots"][0])
+
+        survives = np.zeros(len(boxes), bool)
         for label in np.unique(labels):
-            mine = np.flatnonzero(labels == label)
-            kept[mine[suppress_sorted(inclusive(boxes[mine]), test.NMS, len(mine))]] = True
-        best = np.flatnonzero(kept)[: test.max_per_image or None]
-        size = np.tile(sample.image.shape[1::-1], 2)
-        near, sides = np.tile(inputs["place"].reshape(2, 2), 2)
-        xyxy = ((corners(boxes[best]) - near) * size / sides).clip(0, size - 1)
-        return Boxes(xyxy, labels[best] + 1, scores[best].astype(float), self.classes)
+            rows = np.flatnonzero(labels == label)
+            own_boxes = inclusive_corners(boxes[rows])
+            survives[rows[suppress_sorted(own_boxes, test.NMS, len(rows), test.DIOU_BETA)]] = True
+        kept = np.flatnonzero(survives)[: test.max_per_image or None]
+
+        # From input pixels to the image's own.
+        image_size = np.tile(sample.image.shape[1::-1], 2)
+        offset = np.tile(inputs["place"][:2], 2)
+        resized_size = np.tile(inputs["place"][2:], 2)
+        xyxy = (corners(boxes[kept]) - offset) * image_size / resized_size
+        xyxy = xyxy.clip(0, image_size - 1)
+        return Boxes(xyxy, labels[kept] + 1, scores[kept].astype(float), self.classes)
 
     def draw(self, sample: Sample, prediction: Boxes) -> Image:
         return draw_boxes(sample.image, prediction)
@@ -117,22 +151,9 @@ class YOLOv3Pipeline(Pipeline):
         return BoxReview(self.classes, self.default_threshold)
 
     def explain(self, outputs: Arrays, inputs: Arrays, sample: Sample) -> Explanation:
-        objectness, maps = expit(outputs["slots"][0, :, 4]), []
-        for head in self.heads:
-            shape = len(head.anchors), self.size[1] // head.stride, self.size[0] // head.stride
-            own, objectness = np.split(objectness, [np.prod(shape)])
-            x, y, width, height = inputs["place"] / head.stride
-            cells = own.reshape(shape).max(axis=0)
-            cells = cells[int(y) : math.ceil(y + height), int(x) : math.ceil(x + width)]
-            caption = f"Stride {head.stride}: up to {cells.max():.2f}"
-            maps.append(Picture(heat_map(cells, sample.image), caption))
         found = self.decode(outputs, inputs, sample).above(self.default_threshold)
-        return Explanation(
-            "Objectness at each scale, the highest of a cell's anchors, from 0 (dark) to 1.",
-            Picture(photo(sample.image), "", box_outlines(found)),
-            maps,
-            min(len(maps), 3),
-        )
+        objectness = expit(outputs["slots"][0, :, 4])
+        return explain_objectness(objectness, self.heads, inputs, sample.image, found)
 
     def preprocessing(self) -> dict[str, Any]:
         heads = [
