@@ -28,6 +28,12 @@ def require_finite(outputs: Arrays, sample: Any) -> None:
         raise NotFiniteError(f"{sample.id}: the network's output is NaN or infinite")
 
 
+def example_image(width: int, height: int) -> np.ndarray:
+    """Return (height, width, 3) uint8 pixels of smooth noise, the same each time."""
+    noise = np.random.RandomState(0).randint(0, 256, (12, 16, 3), np.uint8)
+    return np.asarray(fromarray(noise).resize((width, height)))
+
+
 class Runner(ABC):
     """A network with fixed weights."""
 
@@ -45,10 +51,13 @@ class Pipeline(ABC):
     A sample is whatever `read` and the model's data sets return. It has an `id`.
     """
 
-    input_kind, input_suffixes = "pictures", PICTURE_SUFFIXES
-    video_suffixes, convolutional = VIDEO_SUFFIXES, True
-    # What `predict` keeps by default, and whether scores end at 1.
-    default_threshold, scores_are_fractions = 0.5, True
+    input_kind = "pictures"
+    input_suffixes = PICTURE_SUFFIXES
+    video_suffixes = VIDEO_SUFFIXES
+    convolutional = True
+    # By default, `predict` keeps what scores more than this.
+    default_threshold = 0.5
+    scores_are_fractions = True
     drift_advice = "try the other --format, or another checkpoint"
 
     def __init__(self, cfg: EasyDict, train: Sequence[IMDB] = ()) -> None:
@@ -67,10 +76,16 @@ class Pipeline(ABC):
         return self
 
     @abstractmethod
-    def test_inputs(self, sample: Any) -> Arrays: ...
+    def test_inputs(self, sample: Any) -> Arrays:
+        """Return, by name, the arrays that the runner and `decode` read."""
+
+    def sample_runner(self, network: Runner) -> Runner:
+        """Return the runner of a whole sample, which may need several passes of the `network`."""
+        return network
 
     @abstractmethod
-    def decode(self, outputs: Arrays, inputs: Arrays, sample: Any) -> Prediction: ...
+    def decode(self, outputs: Arrays, inputs: Arrays, sample: Any) -> Prediction:
+        """Return the prediction in the sample's own coordinates."""
 
     @abstractmethod
     def draw(self, sample: Any, prediction: Any) -> Image: ...
@@ -80,7 +95,7 @@ class Pipeline(ABC):
         return [DRAWING]
 
     def files(self, sample: Any, prediction: Any) -> dict[str, Image | str]:
-        """Return the pictures and texts that `predict` writes for one input, by pattern."""
+        """Return the images and texts that `predict` writes for one input, by pattern."""
         return {DRAWING: self.draw(sample, prediction)}
 
     @abstractmethod
@@ -88,7 +103,7 @@ class Pipeline(ABC):
         """Return a fresh judge of a test set's predictions, for the report."""
 
     def explain(self, outputs: Arrays, inputs: Arrays, sample: Any) -> Explanation | None:
-        """Return the method's own picture, unless `outputs` lack the inner ones that it needs."""
+        """Return the method's own figure, unless `outputs` lack the inner ones that it needs."""
         return None
 
     @abstractmethod
@@ -101,11 +116,12 @@ class Pipeline(ABC):
 
     def examples(self) -> list[Any]:
         """Return generated samples of different sizes, on which an export is checked."""
-        noise = np.random.RandomState(0).randint(0, 256, (12, 16, 3), np.uint8)
-        pictures = (fromarray(noise).resize(size) for size in ((500, 375), (330, 470)))
-        return [self.read(np.asarray(picture)) for picture in pictures]
+        return [self.read(example_image(500, 375)), self.read(example_image(330, 470))]
 
     def drift(self, native: Arrays, exported: Arrays) -> float:
         """Return the largest difference of two graphs' outputs, as a share of their size."""
-        gaps = (np.abs(exported[n] - x).max() / max(np.abs(x).max(), 1) for n, x in native.items())
-        return float(np.max([*gaps]))
+        shares = []
+        for name, expected in native.items():
+            difference = np.abs(exported[name] - expected).max()
+            shares.append(difference / max(np.abs(expected).max(), 1))
+        return float(np.max(shares))

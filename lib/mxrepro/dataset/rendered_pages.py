@@ -374,10 +374,10 @@ def _degrade(image: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
     coarse = rng.uniform(1 - rng.uniform(0, 0.45), 1.05, (4, 4)).astype(np.float32)
     light = cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
     grain = rng.normal(0, rng.uniform(0, 0.03), (height // 4, width // 4)).astype(np.float32)
-    light += cv2.resize(grain, (width, height))
+    light = cv2.add(light, cv2.resize(grain, (width, height)))
     pixels = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.2, 1)) * light[..., None]
     noise = np.random.default_rng(rng.randint(1 << 31)).standard_normal(image.shape, np.float32)
-    pixels = pixels + rng.uniform(0, 7) * noise
+    pixels += rng.uniform(0, 7) * noise
     return pixels.clip(0, 255).astype(np.uint8)
 
 

@@ -14,17 +14,18 @@ network.PIXELS: {default: auto, type: text, choices: [auto, original, imagenet],
 
 TRAIN.SIZE: {default: 512, type: int, min: 32, max: 4096, doc: Side of a training crop.}
 TRAIN.ROTATE: {default: 0.5, type: float, min: 0, max: 1, doc: "Chance of a turn by 0°, 90°, 180° or 270°."}
-TRAIN.CROP_AREA: {default: [0.1, 1], type: float, above: 0, max: 1, items: 2, doc: Range of a crop's share of its picture.}
+TRAIN.CROP_AREA: {default: [0.1, 1], type: float, above: 0, max: 1, items: 2, doc: Range of a crop's share of its image.}
 TRAIN.CROP_ASPECT: {default: [0.5, 2], type: float, min: 0.05, max: 20, items: 2, doc: Range of its width over its height.}
 TRAIN.MIN_SIDE: {default: 10, type: float, min: 0, doc: A word narrower than this in the resized crop is ignored.}
 TRAIN.BALANCE: {default: true, type: bool, doc: "Each word weighs the same, whatever its area."}
 TRAIN.NEGATIVE_RATIO: {default: 3, type: int, min: 1, max: 1000, doc: Hard background pixels mined for each text pixel.}
 TRAIN.PIXEL_WEIGHT: {default: 2, type: float, min: 0, doc: Weight of the pixel loss beside the link loss.}
-TRAIN.TRUNK_LR_MULT: {default: 1, type: float, min: 0, doc: Rate multiplier of the backbone.}
+TRAIN.TRUNK_LR_MULT: {default: 1, type: float, min: 0, doc: Learning-rate multiplier of the backbone.}
 
-TEST.SIZE: {default: [1280, 768], type: int, min: 32, max: 4096, items: 2, doc: Width and height that a picture is stretched to.}
+TEST.SIZE: {default: [1280, 768], type: int, min: 32, max: 4096, items: 2, doc: "Width and height that an image like the training images is stretched to. [Other images](pixellink.md#images-of-any-size) keep their aspect ratio."}
+TEST.IMAGE_SIZE: {default: auto, type: int, min: 1, items: 2, words: [auto], learnt: true, doc: "Width and height of a typical training image. With `TEST.SIZE` it gives the training scale. `auto` is measured when training starts."}
 TEST.PIXEL_THRESH: {default: 0.8, type: float, min: 0, max: 1, doc: A pixel is text from this probability.}
 TEST.LINK_THRESH: {default: 0.8, type: float, min: 0, max: 1, doc: "A link is positive from this probability. 0 switches the links off: all touching text joins."}
-TEST.MIN_SIDE: {default: auto, type: float, min: 0, words: [auto], learnt: true, doc: "Least shorter side of a word, in the picture's own pixels. `auto` is set so that 99% of the training words pass this and the next."}
+TEST.MIN_SIDE: {default: auto, type: float, min: 0, words: [auto], learnt: true, doc: "Least shorter side of a word, in the pixels of a training image. It follows the scale of other images. `auto` is set so that 99% of the training words pass this and the next."}
 TEST.MIN_AREA: {default: auto, type: float, min: 0, words: [auto], learnt: true, doc: Least area of a word.}
 TEST.maps: {default: false, type: bool, doc: "`predict` also saves the pixel map and the eight link maps."}
