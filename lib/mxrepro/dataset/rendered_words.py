@@ -16,8 +16,9 @@ _CAPITALS = list(string.ascii_uppercase)
 _LETTERS = list(string.ascii_letters + string.digits)
 _MAX_DEGREES = 15
 _TRIES = 300
-# In pixels: the least distance between two words, and the height of one too small to count.
-_GAP, _TINY = 3, 7
+# In pixels: the smallest distance between two words, and the height of one too small to count.
+_GAP = 3
+_TINY = 7
 # A word's corners, and the unit vectors along it and down it.
 _Place = tuple[np.ndarray, np.ndarray]
 
@@ -49,8 +50,8 @@ def _places(rng: np.random.RandomState, last: _Place | None) -> Iterator[_Place]
         yield from ((origin, axes) for origin in rng.permutation([beside, under]))
     for _ in range(_TRIES):
         angle = np.radians(rng.uniform(-_MAX_DEGREES, _MAX_DEGREES))
-        cos, sin = np.cos(angle), np.sin(angle)
-        yield rng.uniform(0, SIZE), np.array([[cos, sin], [-sin, cos]])
+        axes = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+        yield rng.uniform(0, SIZE), axes
 
 
 def _find_room(
@@ -66,34 +67,37 @@ def _find_room(
 
 
 def _scene(rng: np.random.RandomState) -> tuple[Image.Image, str]:
-    """Return a mottled picture, light on dark or dark on light, and the text of its truth."""
+    """Return a mottled image, light on dark or dark on light, and its ground-truth file's text."""
     mottle = Image.fromarray(rng.randint(10, 100, (5, 6, 3), np.uint8))
-    picture = mottle.resize(SIZE, Image.Resampling.BICUBIC)
-    heights = [*rng.randint(16, 31, rng.randint(2, 6)), *[_TINY] * (rng.rand() < 0.25)]
+    image = mottle.resize(SIZE, Image.Resampling.BICUBIC)
+    heights = list(rng.randint(16, 31, rng.randint(2, 6)))
+    if rng.rand() < 0.25:
+        heights.append(_TINY)
     taken: list[_Place] = []
     rows = []
     for height in heights:
         text, ink = _word(rng, height)
-        if not (place := _find_room(rng, ink.size, taken)):
+        place = _find_room(rng, ink.size, taken)
+        if not place:
             continue
         taken.append(place)
         corners, axes = place
         to_ink = np.column_stack([axes, -axes @ corners[0]]).ravel().tolist()
         mask = ink.transform(SIZE, Image.Transform.AFFINE, to_ink, Image.Resampling.BILINEAR)
         colour = rng.permutation([rng.randint(230, 256), *rng.randint(170, 256, 2)])
-        picture.paste(tuple(colour.tolist()), mask=mask)
+        image.paste(tuple(colour.tolist()), mask=mask)
         rows.append(f"{format_rows(corners).strip()},{DONT_CARE if height == _TINY else text}\n")
     if rng.rand() < 0.5:
-        picture = picture.point(lambda value: 255 - value)
-    return picture, "".join(rows)
+        image = image.point(lambda value: 255 - value)
+    return image, "".join(rows)
 
 
 def write_words(folder: Path, counts: Mapping[str, int], seed: int = 0) -> None:
-    """Write a folder of new pictures with their truth for each entry of `counts`."""
+    """Write a folder of new images with their ground truth for each entry of `counts`."""
     rng = np.random.RandomState(seed)
     for name, count in counts.items():
         (folder / name).mkdir(parents=True, exist_ok=True)
         for number in range(1, count + 1):
-            picture, truth = _scene(rng)
-            picture.save(folder / name / f"img_{number}.jpg", quality=90)
+            image, truth = _scene(rng)
+            image.save(folder / name / f"img_{number}.jpg", quality=90)
             (folder / name / f"gt_img_{number}.txt").write_text(truth)
