@@ -369,6 +369,7 @@ def test_a_stored_checkpoint_keeps_its_resize_and_nms(darknet_files):
     ("text", "names"),
     [
         ("# my classes\nhot dog\n\ncat\n", ["hot dog", "cat"]),
+        ("#\n$\n", ["#", "$"]),
         ("dont_show\ndont_show\n", ["dont_show", "dont_show (2)"]),
         ("Crane\ncrane\n", ["Crane", "crane (2)"]),
     ],

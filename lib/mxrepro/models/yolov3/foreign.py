@@ -102,7 +102,7 @@ def _read_names(path: Path) -> list[str]:
     names = []
     seen: Counter[str] = Counter()
     for _, name in read_lines(path, MEGABYTE):
-        if not name.startswith("#"):
+        if not re.match(r"#\W*\w", name):  # A comment. A class may be called # itself.
             seen[class_key(name)] += 1
             count = seen[class_key(name)]
             names.append(name if count == 1 else f"{name} ({count})")
