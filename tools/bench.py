@@ -5,14 +5,25 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from benchmarks import pixellink, pointgnn, rfcn, saliency, workers, yolov3
+from benchmarks import pixellink, pointgnn, precision, rfcn, saliency, workers, yolov3
 from benchmarks.table import table
-from benchmarks.timing import Options
+from benchmarks.timing import Figures, Options
 from mxrepro.utils import runtime
 
-BENCHES = {
+BFLOAT16: dict[str, Callable[[Options], Figures]] = {
+    "bf16-train": precision.bench_rfcn_train,
+    "bf16-test": precision.bench_rfcn_test,
+    **{
+        f"bf16-{name}": partial(precision.bench_gluon_train, name)
+        for name in precision.GLUON_RECIPES
+    },
+}
+BENCHES: dict[str, Callable[[Options], Figures]] = {
+    **BFLOAT16,
     "psroi": rfcn.bench_psroi,
     "test": rfcn.bench_test,
     "exports": rfcn.bench_exports,
@@ -29,7 +40,7 @@ BENCHES = {
     "saliency-test": saliency.bench_test,
     "saliency": saliency.bench_scoring,
 }
-NEED_DATA = ("pixellink-decode", "pointgnn", "saliency")
+NEED_DATA = (*BFLOAT16, "pixellink-decode", "pointgnn", "saliency")
 
 
 def main() -> None:
@@ -40,7 +51,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=value")
     data = os.environ.get("MXREPRO_TEST_DATA", "../shared/data")
     parser.add_argument("--data", type=Path, default=data, help="real data (%(default)s)")
-    parser.add_argument("--peer", type=Path, help="a Python that has PySODMetrics")
+    parser.add_argument("--peer", type=Path, help="a Python with torch, torchvision and PySODMetrics")
     args = parser.parse_args()
     options = Options(args.rounds, args.set, args.data, args.peer)
     if args.table:

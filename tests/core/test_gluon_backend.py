@@ -19,7 +19,7 @@ def line(**settings):
     cfg = load_config("pixellink/vgg16_4s_ic15", {"TRAIN": {"AVERAGE": 0, "wd": 0.5, **settings}})
     block = nn.Dense(1, in_units=1)
     whole = Part(block, lambda data: [block(data)])
-    phase = Phase(lambda shard, device: {"y": whole(shard["data"], device)[0].sum()})
+    phase = Phase(lambda shard, device: {"y": whole(shard["data"], device)[0].sum()}, parts=[whole])
     weights = Checkpoint(
         Path("line"), {"arg:weight": np.array([[2.0]]), "arg:bias": np.ones(1)}, None
     )

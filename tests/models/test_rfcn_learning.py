@@ -58,7 +58,7 @@ def test_three_summed_updates_equal_plain_arithmetic(recipe, devices, overrides)
     # All RoIs count, so that rounding cannot change which ones OHEM would pick.
     model, weights = start(recipe, "TRAIN.ENABLE_OHEM=false", *overrides)
     learner = model.learner([mx.cpu(i) for i in range(devices)], weights, {})
-    rates, batch = learner.rule.rates, list(pictures(model, 3))
+    rates, batch = learner.group.rates, list(pictures(model, 3))
     assert (rates["conv_new_1_bias"], rates["rfcn_cls_weight"], rates["res5a_branch1_weight"]) == (
         3,
         20,

@@ -225,7 +225,7 @@ def test_plain_training_graph(net, model, weights, picture):
 def test_one_update_of_the_engine(net, model, weights, picture):
     """The path that training takes: folded, with the sparse RPN and padded truth."""
     learner = model.learner([mx.cpu()], weights, {})
-    rule = learner.rule
+    rule = learner.group
     multipliers = [[n, rate, rule.decay_of(n) / rule.decay] for n, rate in rule.rates.items()]
     assert sorted(multipliers) == sorted(net.symbols["train"]["trainable"])
     learner.step([sparse_shard(picture, net.anchors, model.cfg)], 0.0005)

@@ -9,8 +9,7 @@ from easydict import EasyDict
 from mxrepro.config import config_from_settings, load_config
 from mxrepro.config.loading import flatten
 from mxrepro.core import metric
-from mxrepro.core.folded_sgd import FoldedSGD
-from mxrepro.core.optimizers import DeviceSGD, Rule
+from mxrepro.core.optimizers import FusedOptimizer, Optimizer, ParamGroup
 from mxrepro.dataset import PascalVOC
 from mxrepro.models.rfcn.inputs import picture_inputs
 from mxrepro.models.rfcn.model import RFCN
@@ -110,11 +109,14 @@ def test_six_sgd_updates(folded):
     start = dict(zip(rates, z["start"].astype(np.float32), strict=True))
     scale = np.linspace(0.5, 3, 5, dtype=np.float32) if folded else 1
     live = {name: mx.nd.array(value * scale) for name, value in start.items()}
-    rule = Rule(0.9, 0.0005, rates)
-    sgd = FoldedSGD(live, {}, start, dict.fromkeys(rates, scale)) if folded else DeviceSGD(live, {})
+    group = ParamGroup(0.9, 0.0005, rates)
+    sgd = Optimizer("sgd", live, {})
+    if folded:
+        exact = {name: mx.nd.array(value) for name, value in start.items()}
+        sgd = FusedOptimizer("sgd", exact, {}, live, dict.fromkeys(rates, scale))
     for gradients, lr, after in zip(z["grads"], z["lr"], z["after"], strict=True):
         sgd.update(
-            rule, dict(zip(rates, map(mx.nd.array, gradients / scale), strict=True)), float(lr)
+            group, dict(zip(rates, map(mx.nd.array, gradients / scale), strict=True)), float(lr)
         )
         close(list(sgd.weights().values()), after)
         close([array.asnumpy() / scale for array in live.values()], after)

@@ -23,7 +23,7 @@ Figures = dict[str, float]
 
 
 class Options(NamedTuple):
-    """`data` is the folder of real data, and `peer` a Python that has PySODMetrics."""
+    """`data` is the folder of real data, and `peer` a Python that has the peers' packages."""
 
     rounds: int
     overrides: list[str]
@@ -55,6 +55,8 @@ def race(rounds: int, **rivals: Callable[[], object]) -> Figures:
     medians = {f"{name}, s": statistics.median(times) for name, times in walls.items()}
     ours, *others = (np.array(times) for times in walls.values())
     other = min(others, key=lambda times: float(np.median(times)))
+    for name in list(walls)[1:] if len(others) > 1 else []:
+        medians[f"speed-up over {name}"] = float(np.median(np.array(walls[name]) / ours))
     return medians | {
         "time ratio": float(np.median(ours / other)),
         "speed-up": float(np.median(other / ours)),

@@ -9,13 +9,14 @@ import numpy as np
 from easydict import EasyDict
 from mxnet.gluon import Block, nn
 
-from mxrepro.core.gluon_blocks import load_weights, parameters
+from mxrepro.core.gluon_blocks import Part, load_weights, parameters
 from mxrepro.core.model import Model
-from mxrepro.core.optimizers import Average, DeviceAdam, DeviceSGD, Rule, unfrozen
+from mxrepro.core.optimizers import Average, FusedOptimizer, Optimizer, ParamGroup, add_gradients, unfrozen
 from mxrepro.core.pipeline import Runner
 from mxrepro.core.symbol_backend import SymbolRunner
 from mxrepro.core.team import ALONE, Team
 from mxrepro.errors import ConfigError, NotFiniteError
+from mxrepro.speed.tuning import choose_precision
 from mxrepro.structures import Arrays
 from mxrepro.utils.checkpoint_file import Checkpoint, without_test_arrays
 from mxrepro.utils.memory import Trimmer
@@ -27,10 +28,12 @@ class Phase(NamedTuple):
     """`loss` gives a shard's terms, already weighted. Their sum is minimised.
 
     `rate` gives a parameter's rate multiplier from its name; 0 freezes it.
+    `parts` are the compiled graphs that `loss` runs, if any. They follow `precision`.
     """
 
     loss: Callable[[Arrays, mx.Context], Losses]
     rate: Callable[[str], float] = lambda name: 1.0
+    parts: Sequence[Part] = ()
 
 
 class GluonModel(Model):
@@ -41,7 +44,7 @@ class GluonModel(Model):
         return self.cfg.TRAIN.BATCH_PARTS, self.cfg.TRAIN.BATCH_IMAGES
 
     def runner(self, device: mx.Context, weights: Checkpoint, inner: bool = False) -> Runner:
-        return SymbolRunner.of(self.graph(weights), device, inner)
+        return SymbolRunner.of(self.graph(weights), device, inner, self.cfg.precision)
 
 
 class GluonLearner:
@@ -65,16 +68,25 @@ class GluonLearner:
         self._keyed = parameters(block)
         self._named = {p.name: p for p in self._keyed.values()}
         trainable = [p.name for key, p in self._keyed.items() if key.startswith("arg:")]
-        self._rules = [
-            _rule(cfg, {name: phase.rate(name) for name in trainable}) for phase in phases
+        self._groups = [
+            _param_group(cfg, {name: phase.rate(name) for name in trainable}) for phase in phases
         ]
         for name in trainable:
             self._named[name].grad_req = "null"
         load_weights(block, without_test_arrays(weights.arrays), self.devices, weights.path)
         live = {name: p.data(devices[0]) for name, p in self._named.items()}
-        optimizer = DeviceAdam if cfg.TRAIN.optimizer == "adam" else DeviceSGD
-        trained = {name: live[name] for rule in self._rules for name in rule.rates}
-        self._optimizer = optimizer(trained, state)
+        # What training reads on each device: the parameters, or the parts' bfloat16 copies.
+        self._read = {d: {name: p.data(d) for name, p in self._named.items()} for d in devices}
+        trained = {name: live[name] for group in self._groups for name in group.rates}
+        self._optimizer: Optimizer
+        if devices[0].device_type == "cpu":
+            copies = self._read[devices[0]]
+            self._optimizer = FusedOptimizer(cfg.TRAIN.optimizer, trained, state, copies, {})
+        else:
+            self._optimizer = Optimizer(cfg.TRAIN.optimizer, trained, state)
+        self._precision = "float32"
+        if any(phase.parts for phase in phases):
+            self._precision = choose_precision(cfg.precision, devices[0])
         self._average = None
         if cfg.TRAIN.AVERAGE:
             keyed = {key: live[p.name] for key, p in self._keyed.items()}
@@ -84,7 +96,7 @@ class GluonLearner:
         self._trimmer = Trimmer()
 
     def _enter(self, phase: int, team: Team) -> None:
-        self._phase, rates = phase, self._rules[phase].rates
+        self._phase, rates = phase, self._groups[phase].rates
         for name, parameter in self._named.items():
             parameter.grad_req = "write" if name in rates else "null"
 
@@ -99,12 +111,14 @@ class GluonLearner:
         team.add_arrays(saved)
         for parameter in statistics:
             parameter.set_data(saved[parameter.name])
+        for part in self.phases[phase].parts:
+            part.compile(self._read, rates, self._precision)
 
     def gradients(self, shards: Sequence[Arrays], team: Team = ALONE) -> dict[str, mx.nd.NDArray]:
         """Return the mean gradient of each trained parameter, on the first device."""
         if (phase := int(shards[0].get("phase", 0))) != self._phase:
             self._enter(phase, team)
-        home, names = self.devices[0], self._rules[phase].rates
+        home, names = self.devices[0], self._groups[phase].rates
         sums: dict[str, mx.nd.NDArray] = {}
         count = team.add(len(shards))
         for start in range(0, len(shards), len(self.devices)):
@@ -112,12 +126,10 @@ class GluonLearner:
             terms = [self._backward(shard, device, count) for device, shard in turn]
             for (device, _), losses in zip(turn, terms, strict=True):
                 self._measure(losses)
-                for name in names:
-                    gradient = self._named[name].grad(device).as_in_context(home)
-                    if name in sums:
-                        sums[name] += gradient
-                    else:
-                        sums[name] = gradient.copy() if len(shards) > 1 else gradient
+                gradients = {name: self._read[device][name].grad for name in names}
+                if count == 1:
+                    return gradients
+                add_gradients(sums, gradients, home)
         team.add_arrays(sums)
         return sums
 
@@ -138,13 +150,13 @@ class GluonLearner:
 
     def step(self, shards: Sequence[Arrays], lr: float, team: Team = ALONE) -> None:
         gradients = self.gradients(shards, team)
-        self._optimizer.update(self._rules[self._phase], gradients, lr)
+        self._optimizer.update(self._groups[self._phase], gradients, lr)
         if self._average:
             self._average.update()
-        for name in gradients:
-            first, *others = self._named[name].list_data()
-            for copy in others:
-                first.copyto(copy)
+        first, *others = self._read.values()
+        for arrays in others:
+            for name in gradients:
+                first[name].copyto(arrays[name])
         self._trimmer.trim()
 
     def metrics(self) -> dict[str, float]:
@@ -164,11 +176,11 @@ class GluonLearner:
         return None
 
 
-def _rule(cfg: EasyDict, rates: Mapping[str, float]) -> Rule:
-    """Return the rule for `rates`, less the parameters that `network.FIXED_PARAMS` freezes."""
+def _param_group(cfg: EasyDict, rates: Mapping[str, float]) -> ParamGroup:
+    """Return the group of `rates`, less the parameters that `network.FIXED_PARAMS` freezes."""
     rates = {name: rates[name] for name in unfrozen(cfg, rates) if rates[name]}
     if not rates:
         raise ConfigError(
             f"{cfg.name}: network.FIXED_PARAMS freezes everything in a phase; shorten it"
         )
-    return Rule(cfg.TRAIN.momentum, cfg.TRAIN.wd, rates)
+    return ParamGroup(cfg.TRAIN.momentum, cfg.TRAIN.wd, rates)

@@ -1,17 +1,20 @@
 """Gluon blocks as the engine's weights: NumPy arrays, keyed `arg:` or `aux:` and a dotted path."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import mxnet as mx
 import numpy as np
 from mxnet.gluon import Block, HybridBlock, Parameter
 from mxnet.symbol import Symbol
 
-from mxrepro.core import winograd
 from mxrepro.core.model import Graph
+from mxrepro.speed.frozen import split_frozen
+from mxrepro.speed.tuning import tune
 from mxrepro.structures import Arrays, Shapes
 from mxrepro.utils.checkpoint_file import Checkpoint, fit_arrays, with_test_arrays
+
+NDArrays = dict[str, mx.nd.NDArray]
 
 
 def parameters(block: Block) -> dict[str, Parameter]:
@@ -52,31 +55,66 @@ def load_weights(block: Block, arrays: Arrays, devices: list[mx.Context], source
 
 
 class Part:
-    """A compiled training graph through some layers of `block`, whose parameters have the `names`.
+    """A training graph through some layers of `block`, whose parameters have the `names`.
 
-    It is traced again for each new shape of input, which decides what Winograd's method suits.
+    The learner compiles it at the start of each phase that lists it.
     """
 
     def __init__(self, block: Block, graph: Callable[[Symbol], Sequence[Symbol]]) -> None:
         self._named = {parameter.name: parameter for parameter in parameters(block).values()}
         self._trace = lambda: mx.sym.Group([*graph(mx.sym.var("data"))])
         self.names = self._named.keys() & self._trace().list_inputs()
-        self._shape: tuple[int, ...] = ()
-        self._constants: Arrays = {}
+
+    def compile(
+        self, live: Mapping[mx.Context, NDArrays], trained: Collection[str], precision: str
+    ) -> None:
+        """Prepare for updates of the `trained` parameters. The others keep their present values.
+
+        `live` holds the arrays that training reads on each device, by name. A trained one that
+        is needed in bfloat16 is replaced there by such a copy, which then gets the gradient.
+        """
+        home = next(iter(live))
+        # A batch norm whose scale is trained also updates its statistics.
+        norms = [name.removesuffix("gamma") for name in trained if name.endswith("gamma")]
+        statistics = [f"{norm}running_{kind}" for norm in norms for kind in ("mean", "var")]
+        changing = self.names & {*trained, *statistics}
+        values = {name: self._named[name].data(home).asnumpy() for name in self.names}
+        tuned = tune(self._trace(), values, precision, trained, unfolded=changing)
+        frozen, self._links, rest = split_frozen(tuned.graph, changing)
+        if frozen is not None and home.device_type == "cpu":
+            frozen = frozen.get_backend_symbol("MKLDNN")
+        self._frozen = None if frozen is None else _Compiled(frozen)
+        self._rest = _Compiled(rest)
+        self._arrays = {}
+        for device, arrays in live.items():
+            for name in changing & tuned.lowered:
+                if arrays[name].dtype == np.float32:
+                    arrays[name] = tuned.array_on(device, name)
+                    mx.autograd.mark_variables([arrays[name]], [arrays[name].copy()])
+            constants = {name: tuned.array_on(device, name) for name in self.names - changing}
+            self._arrays[device] = arrays | constants
 
     def __call__(self, data: np.ndarray, device: mx.Context) -> list[mx.nd.NDArray]:
-        if data.shape != self._shape:
-            symbol, self._constants = self._trace(), {}
-            if device.device_type == "cpu":
-                symbol, self._constants = winograd.for_training(symbol, {"data": data.shape})
-            self._shape, self._inputs = data.shape, symbol.list_inputs()
-            self._compiled = mx.nd.CachedOp(symbol, [("static_alloc", True)])
-        given = self._constants | {"data": data}
-        inputs = (
-            mx.nd.array(given[name], device) if name in given else self._named[name].data(device)
-            for name in self._inputs
-        )
-        outputs = self._compiled(*inputs)
+        arrays = self._arrays[device] | {"data": mx.nd.array(data, device)}
+        if self._frozen:
+            with mx.autograd.pause():
+                arrays.update(zip(self._links, self._frozen(arrays), strict=True))
+        return self._rest(arrays)
+
+
+class _Compiled:
+    """A Symbol that autograd can record. It is compiled again when the shape of `data` changes."""
+
+    def __init__(self, symbol: Symbol) -> None:
+        self._symbol = symbol
+        self._inputs = symbol.list_inputs()
+        self._shape = None
+
+    def __call__(self, arrays: Mapping[str, mx.nd.NDArray]) -> list[mx.nd.NDArray]:
+        if arrays["data"].shape != self._shape:
+            self._shape = arrays["data"].shape
+            self._operator = mx.nd.CachedOp(self._symbol, [("static_alloc", True)])
+        outputs = self._operator(*(arrays[name] for name in self._inputs))
         return outputs if isinstance(outputs, list) else [outputs]
 
 

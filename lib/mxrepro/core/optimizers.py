@@ -1,4 +1,4 @@
-"""Updates of MXNet arrays where they lie, with state that is saved as NumPy arrays."""
+"""SGD, Adam and AdamW for every model, with state that is saved as NumPy arrays."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -9,9 +9,13 @@ import numpy as np
 from easydict import EasyDict
 
 from mxrepro.errors import ConfigError
+from mxrepro.speed import fused_update
 from mxrepro.structures import Arrays
 
 NDArrays = Mapping[str, mx.nd.NDArray]
+
+ADAM_BETA2 = 0.999
+ADAM_EPSILON = 1e-8
 
 
 def unfrozen(cfg: EasyDict, names: Collection[str]) -> list[str]:
@@ -22,14 +26,15 @@ def unfrozen(cfg: EasyDict, names: Collection[str]) -> list[str]:
             raise ConfigError(
                 f"{cfg.name}: no parameter matches {part!r} of network.FIXED_PARAMS; correct it"
             )
-    if not (left := [name for name in names if not any(part in name for part in frozen)]):
+    trained = [name for name in names if not any(part in name for part in frozen)]
+    if not trained:
         raise ConfigError(f"{cfg.name}: network.FIXED_PARAMS freezes everything; shorten it")
-    return left
+    return trained
 
 
 @dataclass(frozen=True)
-class Rule:
-    """`rates` holds the rate multiplier of each parameter to update."""
+class ParamGroup:
+    """`rates` holds the learning rate multiplier of each parameter to update."""
 
     momentum: float
     decay: float
@@ -40,72 +45,109 @@ class Rule:
         return self.decay if name.endswith(("weight", "_gamma")) else 0.0
 
 
-def _restored(kind: str, live: NDArrays, state: Arrays) -> dict[str, mx.nd.NDArray]:
-    return {
-        name: mx.nd.array(state[key], array.context)
-        if (key := f"{kind}:{name}") in state
-        else mx.nd.zeros(array.shape, array.context)
-        for name, array in live.items()
-    }
+class Optimizer:
+    """Updates `weights` on their device, with MXNet's operators.
 
+    `method` is one of these:
 
-def _saved(kind: str, arrays: NDArrays) -> Arrays:
-    return {f"{kind}:{name}": array.asnumpy() for name, array in arrays.items()}
+    - `sgd`: v = momentum·v - lr·(gradient + decay·w), then w = w + v.
+    - `adam`: Adam, with decay·w added to the gradient. Each parameter counts its own updates.
+    - `adamw`: Adam on the gradient alone, after w has shrunk by lr·decay·w.
+    """
 
+    def __init__(self, method: str, weights: NDArrays, state: Arrays) -> None:
+        self.method = method
+        self._weights = weights
+        self._kinds = ("momentum",) if method == "sgd" else ("mean", "square")
+        self._counts = {name: int(state.get(f"updates:{name}", 0)) for name in weights}
+        self._moments = {
+            name: [self._restored(state.get(f"{kind}:{name}"), weight) for kind in self._kinds]
+            for name, weight in weights.items()
+        }
 
-class DeviceSGD:
-    """v = momentum·v - rate·(gradient + decay·w), then w = w + v."""
+    @staticmethod
+    def _restored(saved: np.ndarray | None, weight: mx.nd.NDArray) -> mx.nd.NDArray:
+        if saved is None:
+            return mx.nd.zeros(weight.shape, weight.context)
+        return mx.nd.array(saved, weight.context)
 
-    def __init__(self, live: NDArrays, state: Arrays) -> None:
-        self.live, self._velocities = live, _restored("momentum", live, state)
+    def update(self, group: ParamGroup, gradients: NDArrays, lr: float) -> None:
+        steps = {name: self._next_step(group, name, lr) for name in group.rates}
+        self._apply(steps, gradients)
 
-    def update(self, rule: Rule, gradients: NDArrays, lr: float) -> None:
-        for name, rate in rule.rates.items():
-            mx.nd.sgd_mom_update(
-                self.live[name],
-                gradients[name],
-                self._velocities[name],
-                lr=lr * rate,
-                wd=rule.decay_of(name),
-                momentum=rule.momentum,
-                out=self.live[name],
-            )
+    def _next_step(self, group: ParamGroup, name: str, lr: float) -> fused_update.Step:
+        lr = lr * group.rates[name]
+        decay = group.decay_of(name)
+        if self.method == "sgd":
+            return fused_update.Step(lr, group.momentum, decay)
+        self._counts[name] += 1
+        count = self._counts[name]
+        corrected_lr = lr * math.sqrt(1 - ADAM_BETA2**count) / (1 - group.momentum**count)
+        step = fused_update.Step(corrected_lr, group.momentum, decay, 1, ADAM_BETA2, ADAM_EPSILON)
+        if self.method == "adamw":
+            return step._replace(decay=0, shrink=1 - lr * decay)
+        return step
+
+    def _apply(self, steps: Mapping[str, fused_update.Step], gradients: NDArrays) -> None:
+        for name, step in steps.items():
+            weight = self._weights[name]
+            arrays = weight, gradients[name], *self._moments[name]
+            common = {"lr": step.lr, "wd": step.decay, "out": weight}
+            if step.shrink != 1:
+                weight *= step.shrink
+            if self.method == "sgd":
+                mx.nd.sgd_mom_update(*arrays, momentum=step.beta1, **common)
+            else:
+                mx.nd.adam_update(
+                    *arrays, beta1=step.beta1, beta2=step.beta2, epsilon=step.epsilon, **common
+                )
 
     def weights(self) -> Arrays:
-        return {name: array.asnumpy() for name, array in self.live.items()}
+        return {name: array.asnumpy() for name, array in self._weights.items()}
 
     def state(self) -> Arrays:
-        return _saved("momentum", self._velocities)
+        state = {}
+        for name, moments in self._moments.items():
+            for kind, moment in zip(self._kinds, moments, strict=True):
+                state[f"{kind}:{name}"] = moment.asnumpy()
+            if self.method != "sgd":
+                state[f"updates:{name}"] = np.array([self._counts[name]], np.int64)
+        return state
 
 
-class DeviceAdam:
-    """Adam, with the decay added to the gradient. Each parameter counts its own updates."""
+class FusedOptimizer(Optimizer):
+    """The same updates on a CPU, in one pass over memory.
 
-    BETA2 = 0.999
+    The graph may read `copies` in the place of some weights. Each is kept equal to its weight
+    times any (out,) factors in `scales`, and may be bfloat16.
+    """
 
-    def __init__(self, live: NDArrays, state: Arrays) -> None:
-        self.live = live
-        self._means, self._squares = (_restored(kind, live, state) for kind in ("mean", "square"))
-        self._counts = {name: int(state.get(f"updates:{name}", 0)) for name in live}
+    def __init__(
+        self, method: str, weights: NDArrays, state: Arrays, copies: NDArrays, scales: Arrays
+    ) -> None:
+        super().__init__(method, weights, state)
+        self._copies = copies
+        self._scales = scales
 
-    def update(self, rule: Rule, gradients: NDArrays, lr: float) -> None:
-        for name, rate in rule.rates.items():
-            self._counts[name] = count = self._counts[name] + 1
-            mx.nd.adam_update(
-                self.live[name],
-                gradients[name],
-                self._means[name],
-                self._squares[name],
-                lr=lr * rate * math.sqrt(1 - self.BETA2**count) / (1 - rule.momentum**count),
-                wd=rule.decay_of(name),
-                beta1=rule.momentum,
-                beta2=self.BETA2,
-                out=self.live[name],
-            )
+    def _apply(self, steps: Mapping[str, fused_update.Step], gradients: NDArrays) -> None:
+        parameters = []
+        for name, step in steps.items():
+            weight = self._weights[name]
+            copy = self._copies.get(name, weight)
+            arrays = weight, gradients[name], self._moments[name], None if copy is weight else copy
+            parameters.append(fused_update.Parameter(step, *arrays, self._scales.get(name)))
+        fused_update.update_all(parameters)
 
-    def state(self) -> Arrays:
-        counts = {f"updates:{name}": np.array([n], np.int64) for name, n in self._counts.items()}
-        return _saved("mean", self._means) | _saved("square", self._squares) | counts
+
+def add_gradients(sums: dict[str, mx.nd.NDArray], gradients: NDArrays, home: mx.Context) -> None:
+    """Add one micro-batch's gradients to their float32 `sums` on `home`, which start empty."""
+    for name, gradient in gradients.items():
+        if gradient.dtype != np.float32:
+            gradient = mx.nd.amp_cast(gradient, "float32")
+        if name in sums:
+            sums[name] += gradient.as_in_context(home)
+        else:
+            sums[name] = gradient.copyto(home)
 
 
 class Average:

@@ -9,16 +9,16 @@ from typing import Any
 
 import mxnet as mx
 import numpy as np
+from easydict import EasyDict
 
-from mxrepro.core import winograd
-from mxrepro.core.fold import Folded, fold_batch_norm
-from mxrepro.core.folded_sgd import FoldedSGD
 from mxrepro.core.model import Graph
-from mxrepro.core.optimizers import DeviceSGD, Rule
+from mxrepro.core.optimizers import FusedOptimizer, Optimizer, ParamGroup, add_gradients
 from mxrepro.core.pipeline import Runner
 from mxrepro.core.team import ALONE, Team
 from mxrepro.errors import NotFiniteError
 from mxrepro.operator_py.base import operator_errors
+from mxrepro.speed import winograd
+from mxrepro.speed.tuning import Tuned, choose_precision, tune
 from mxrepro.structures import Arrays, Shapes
 from mxrepro.utils.memory import Trimmer
 
@@ -31,44 +31,58 @@ def by_name(weights: Arrays) -> Arrays:
 def folded(graph: Graph) -> tuple[mx.sym.Symbol, Arrays]:
     """Return a test graph with its batch norms folded, and its weights by name."""
     symbol = mx.sym.Group([*graph.outputs.values()])
-    return fold_batch_norm(symbol, by_name(graph.weights), ())[:2]
+    tuned = tune(symbol, by_name(graph.weights), "float32")
+    return tuned.graph.symbol(), tuned.arrays
 
 
 class _Replica:
     """A graph with its parameters on one device. It binds again when an input's shape changes."""
 
-    def __init__(
-        self, symbol: mx.sym.Symbol, arrays: Arrays, device: mx.Context, trained: Collection[str]
-    ) -> None:
-        self.symbol, self.device = symbol, device
-        self.params = {
-            n: mx.nd.array(arrays[n], device) for n in symbol.list_inputs() if n in arrays
-        }
-        self.gradients = {name: mx.nd.zeros_like(self.params[name]) for name in trained}
+    def __init__(self, tuned: Tuned, device: mx.Context, trained: Collection[str]) -> None:
+        self.symbol = tuned.graph.symbol()
+        self.device = device
+        names = self.symbol.list_inputs()
+        self.input_names = [name for name in names if name not in tuned.arrays]
+        self.params = {name: tuned.array_on(device, name) for name in names if name in tuned.arrays}
+        self.gradients = {name: self.params[name].copy() for name in trained}
+        self._is_training = bool(trained)
+        self._output_count = len(self.symbol)
+        if tuned.lowered and not trained:
+            self._prevent_fusion()
         self._inputs: dict[str, mx.nd.NDArray] = {}
         self._executor: Any = None
         self._trimmer = Trimmer()
 
+    def _prevent_fusion(self) -> None:
+        """MXNet fuses a graph that has no gradient, so this gives it one that is never computed.
+
+        A fused convolution copies its weights at each new shape. In bfloat16, that costs far more
+        than fusing saves.
+        """
+        self.params["unfused"] = mx.nd.zeros(1, self.device)
+        self.gradients["unfused"] = mx.nd.zeros(1, self.device)
+        self.symbol = mx.sym.Group([*self.symbol, mx.sym.MakeLoss(mx.sym.var("unfused"))])
+
     def run(self, inputs: Arrays) -> list[mx.nd.NDArray]:
         """Start a forward pass, and a backward one if anything is trained."""
+        inputs = {name: inputs[name] for name in self.input_names}
         if {n: x.shape for n, x in inputs.items()} != {n: x.shape for n, x in self._inputs.items()}:
-            buffers = {name: mx.nd.empty(x.shape, self.device) for name, x in inputs.items()}
+            self._inputs = {name: mx.nd.empty(x.shape, self.device) for name, x in inputs.items()}
             self._executor = self.symbol.bind(
                 self.device,
-                self.params | buffers,
+                self.params | self._inputs,
                 args_grad=self.gradients or None,
                 grad_req=dict.fromkeys(self.gradients, "write"),
                 aux_states=self.params,
                 shared_exec=self._executor,
             )
-            self._inputs = buffers
             self._trimmer.trim()
         for name, value in inputs.items():
             self._inputs[name][:] = value
-        outputs = self._executor.forward(is_train=bool(self.gradients))
-        if self.gradients:
+        outputs = self._executor.forward(is_train=self._is_training)
+        if self._is_training:
             self._executor.backward()
-        return outputs
+        return outputs[: self._output_count]
 
 
 class SymbolRunner(Runner):
@@ -84,24 +98,25 @@ class SymbolRunner(Runner):
         device: mx.Context,
         names: Sequence[str] = (),
         typical: Shapes | None = None,
+        precision: str = "float32",
     ) -> None:
         self._names = names or [name.removesuffix("_output") for name in symbol.list_outputs()]
-        symbol, arrays, _ = fold_batch_norm(symbol, by_name(weights), ())
-        if typical and device.device_type == "cpu":
-            symbol, arrays = winograd.for_testing(symbol, arrays, typical)
-        self._replica = _Replica(symbol, arrays, device, ())
-        self._inputs = [name for name in symbol.list_inputs() if name not in arrays]
+        precision = choose_precision(precision, device)
+        tuned = tune(symbol, by_name(weights), precision)
+        if typical and device.device_type == "cpu" and precision == "float32":
+            winograd.rewrite(tuned.graph, tuned.arrays, typical)
+        self._replica = _Replica(tuned, device, ())
 
     @classmethod
-    def of(cls, graph: Graph, device: mx.Context, inner: bool = False) -> "SymbolRunner":
+    def of(cls, graph: Graph, device: mx.Context, inner: bool, precision: str) -> "SymbolRunner":
         outputs = {**graph.outputs, **(graph.inner if inner else {})}
         symbol = mx.sym.Group([*outputs.values()])
-        return cls(symbol, graph.weights, device, [*outputs], graph.typical)
+        return cls(symbol, graph.weights, device, [*outputs], graph.typical, precision)
 
     def start(self, inputs: Arrays) -> Callable[[], Arrays]:
         with ExitStack() as stack:
             stack.enter_context(operator_errors())
-            outputs = self._replica.run({name: inputs[name] for name in self._inputs})
+            outputs = self._replica.run(inputs)
             running = stack.pop_all()
 
         def finish() -> Arrays:
@@ -112,7 +127,7 @@ class SymbolRunner(Runner):
 
 
 class SymbolLearner:
-    """A training graph under SGD. The gradients of an update's shards are summed.
+    """A training graph with its optimiser. The gradients of an update's shards are summed.
 
     Shards take turns on the devices, so their number changes the time but not the result.
     Only the parameters in `trained` move. `metric` gets the inputs
@@ -121,14 +136,13 @@ class SymbolLearner:
 
     def __init__(
         self,
+        cfg: EasyDict,
         symbol: mx.sym.Symbol,
         weights: Arrays,
         state: Arrays,
         devices: Sequence[mx.Context],
         *,
         trained: Collection[str],
-        momentum: float,
-        decay: float,
         metric: mx.metric.EvalMetric,
         labels: Sequence[str],
     ) -> None:
@@ -139,46 +153,47 @@ class SymbolLearner:
             for name in symbol.list_arguments()
             if name in trained
         }
-        self.rule = Rule(momentum, decay, rates)
+        self.group = ParamGroup(cfg.TRAIN.momentum, cfg.TRAIN.wd, rates)
         self._keys = list(weights)
         self._fixed = {name: value for name, value in arrays.items() if name not in rates}
         on_cpu = devices[0].device_type == "cpu"
-        graph = fold_batch_norm(symbol, arrays, rates) if on_cpu else Folded(symbol, arrays, {})
-        self._replicas = [_Replica(graph.symbol, graph.arrays, d, rates) for d in devices]
+        # Only the CPU's optimiser can update a weight that a batch norm is folded into.
+        norms = [name for name in rates if name.endswith(("_gamma", "_beta"))]
+        precision = choose_precision(cfg.precision, devices[0])
+        tuned = tune(symbol, arrays, precision, rates, unfolded=norms if on_cpu else arrays)
+        self._replicas = [_Replica(tuned, device, rates) for device in devices]
         live = {name: self._replicas[0].params[name] for name in rates}
-        self._sgd = (
-            FoldedSGD(live, state, arrays, graph.scales) if on_cpu else DeviceSGD(live, state)
-        )
-        self._sums: dict[str, mx.nd.NDArray] = {}
+        self._optimizer: Optimizer
+        if on_cpu:
+            exact = {name: mx.nd.array(arrays[name], devices[0]) for name in rates}
+            self._optimizer = FusedOptimizer(cfg.TRAIN.optimizer, exact, state, live, tuned.scales)
+        else:
+            self._optimizer = Optimizer(cfg.TRAIN.optimizer, live, state)
 
     def step(self, shards: Sequence[Arrays], lr: float, team: Team = ALONE) -> None:
         first, *others = self._replicas
+        # Sums are float32, even where a single gradient is bfloat16.
+        summing = len(shards) > 1 or team.size > 1
+        sums: dict[str, mx.nd.NDArray] = {}
         for start in range(0, len(shards), len(self._replicas)):
             turn = list(zip(self._replicas, shards[start:], strict=False))
             with operator_errors():
                 outputs = [replica.run(shard) for replica, shard in turn]
             for position, (replica, shard) in enumerate(turn):
                 self._measure(shard, outputs[position])
-                if len(shards) > 1:
-                    self._accumulate(replica, restart=start + position == 0)
-        team.add_arrays(gradients := self._sums if len(shards) > 1 else first.gradients)
-        self._sgd.update(self.rule, gradients, lr)
+                if summing:
+                    add_gradients(sums, replica.gradients, first.device)
+        gradients = sums if summing else first.gradients
+        team.add_arrays(gradients)
+        self._optimizer.update(self.group, gradients, lr)
         for replica in others:
-            for name in self.rule.rates:
+            for name in self.group.rates:
                 first.params[name].copyto(replica.params[name])
 
     def _measure(self, shard: Arrays, outputs: list[mx.nd.NDArray]) -> None:
         if not all(np.isfinite(output.asnumpy()).all() for output in outputs):
             raise NotFiniteError("the loss is NaN or infinite")
         self._metric.update([mx.nd.array(shard[name]) for name in self._labels], outputs)
-
-    def _accumulate(self, replica: _Replica, restart: bool) -> None:
-        home = self._replicas[0].device
-        for name, gradient in replica.gradients.items():
-            if restart:
-                gradient.copyto(self._sums.setdefault(name, mx.nd.empty(gradient.shape, home)))
-            else:
-                self._sums[name] += gradient.as_in_context(home)
 
     def metrics(self) -> dict[str, float]:
         return dict(self._metric.get_name_value())
@@ -187,11 +202,11 @@ class SymbolLearner:
         self._metric.reset()
 
     def weights(self) -> Arrays:
-        arrays = self._fixed | self._sgd.weights()
+        arrays = self._fixed | self._optimizer.weights()
         return {key: arrays[key.partition(":")[2]] for key in self._keys}
 
     def state(self) -> Arrays:
-        return self._sgd.state()
+        return self._optimizer.state()
 
     def graph(self) -> str:
         return self._symbol.tojson()

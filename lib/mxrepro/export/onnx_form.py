@@ -27,12 +27,14 @@ _QUANTISED = ("Conv", "Relu", "LeakyRelu", "Add", "MaxPool", "Concat", "Resize",
 
 def write(folder: Path, symbol: "Symbol", arrays: Arrays, inputs: Arrays, outputs: Arrays) -> None:
     """`inputs` and `outputs` are examples."""
-    from mxrepro.core.winograd import worth_rewriting
+    from mxrepro.speed.graph import Graph
+    from mxrepro.speed.winograd import worth_rewriting
 
     model = to_onnx(symbol.tojson(), arrays, inputs, outputs)
     if any(node.op_type == "Conv" for node in model.graph.node):
         shapes = {name: value.shape for name, value in inputs.items()}
-        onnx_winograd.mark(model, {node["name"] for node, _ in worth_rewriting(symbol, shapes)})
+        large = worth_rewriting(Graph(symbol), arrays, shapes)
+        onnx_winograd.mark(model, {node.name for node in large})
     with atomic_write(folder / _FILE) as file:
         file.write(model.SerializeToString())
 

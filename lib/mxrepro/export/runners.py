@@ -31,4 +31,4 @@ def export_runner(export: Export, pipeline: Pipeline, device: Any) -> Runner:
     if pipeline.convolutional:
         example = pipeline.plain_inputs(pipeline.test_inputs(pipeline.examples()[0]))
         typical = {name: value.shape for name, value in example.items()}
-    return PlainRunner(pipeline, open_runner(export, device, typical))
+    return PlainRunner(pipeline, open_runner(export, device, typical, pipeline.cfg.precision))

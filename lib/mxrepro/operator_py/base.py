@@ -22,8 +22,9 @@ _waits_at_exit = threading.Event()
 
 
 def as_numpy(array: mx.nd.NDArray) -> np.ndarray:
-    """Return the memory of a float32 CPU array, without a copy or a wait."""
-    pointer = ctypes.POINTER(ctypes.c_float)()
+    """Return the memory of a CPU array, without a copy or a wait. bfloat16 appears as uint16."""
+    element = ctypes.c_float if array.dtype == np.float32 else ctypes.c_uint16
+    pointer = ctypes.POINTER(element)()
     mx.base.check_call(mx.base._LIB.MXNDArrayGetData(array.handle, ctypes.byref(pointer)))
     return np.ctypeslib.as_array(pointer, (array.size,)).reshape(array.shape)
 

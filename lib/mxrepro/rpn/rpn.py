@@ -78,9 +78,9 @@ def _labels(overlaps: np.ndarray, train: EasyDict) -> np.ndarray:
 def labelled_cells(targets: Arrays, count: int) -> Arrays:
     """Cut the result of `assign_anchor` down to the cells that hold a labelled anchor.
 
-    The targets come back as those of a `count` × 1 map, filled up with ignored cells.
-    `rpn_patches` (count, 9) indexes each cell's 3×3 neighbourhood in the flattened
-    feature map, padded by one cell on every side.
+    The targets come back as those of a 1 × `count` map, filled up with ignored cells.
+    `rpn_patches` (1, 3, 3·count) has the cells' 3×3 neighbourhoods side by side, as indices into
+    the flattened feature map, padded by one cell on every side.
     """
     height, width = targets["bbox_target"].shape[2:]
     labels = targets["label"].reshape(-1, height * width)
@@ -91,11 +91,11 @@ def labelled_cells(targets: Arrays, count: int) -> Arrays:
         return np.pad(picked, ((0, 0), (0, count - len(cells))), constant_values=fill)
 
     rows, columns = np.divmod(np.pad(cells, (0, count - len(cells))), width)
-    down, across = np.divmod(np.arange(9), 3)
-    patches = (rows[:, None] + down) * (width + 2) + columns[:, None] + across
+    top_rows = ((rows * (width + 2) + columns)[:, None] + np.arange(3)).ravel()
+    patches = top_rows + np.arange(3)[:, None] * (width + 2)
     return {
         "label": gather(labels, -1).reshape(1, -1),
-        "bbox_target": gather(targets["bbox_target"], 0)[None, :, :, None],
-        "bbox_weight": gather(targets["bbox_weight"], 0)[None, :, :, None],
-        "rpn_patches": patches.astype(np.float32),
+        "bbox_target": gather(targets["bbox_target"], 0)[None, :, None, :],
+        "bbox_weight": gather(targets["bbox_weight"], 0)[None, :, None, :],
+        "rpn_patches": patches[None].astype(np.float32),
     }

@@ -76,19 +76,23 @@ class Parts:
         return self._rpn_outputs(relu(hidden, "rpn" + "_dense" * copy), copy)
 
     def rpn_at_patches(self, conv4: Symbol) -> tuple[Symbol, Symbol]:
-        """Return `rpn` for the N cells of the input `rpn_patches` alone, as an N×1 map."""
+        """Return `rpn` for the N cells of the input `rpn_patches` alone, as a 1×N map."""
         width = self.cfg.network.RPN_CHANNELS
         # This changes no value. It hands the gradient back in oneDNN's layout; a plain one
         # would be converted again in every unit of the trunk.
         conv4 = mx.sym.Pooling(conv4, kernel=(1, 1), pool_type="avg")
         padded = mx.sym.pad(conv4, mode="constant", pad_width=(0, 0, 0, 0, 1, 1, 1, 1))
         cells = padded.reshape((-3, -3)).transpose()
-        patches = mx.sym.take(cells, mx.sym.var("rpn_patches")).transpose((0, 2, 1))
-        weight, bias = self.params["rpn_conv_3x3"]
-        hidden = mx.sym.FullyConnected(patches.flatten(), weight.flatten(), bias, num_hidden=width)
-        # The transpose comes last: a reshape fails on the gradient that oneDNN hands back for
-        # some counts of anchors, such as 12.
-        hidden = hidden.reshape((1, -1, 1, width)).transpose((0, 3, 1, 2))
+        # The transpose comes last: a reshape fails on some gradients in oneDNN's layout.
+        patches = mx.sym.take(cells, mx.sym.var("rpn_patches")).transpose((0, 3, 1, 2))
+        hidden = mx.sym.Convolution(
+            patches,
+            *self.params["rpn_conv_3x3"],
+            name="rpn_conv_3x3",
+            num_filter=width,
+            kernel=(3, 3),
+            stride=(1, 3),
+        )
         return self._rpn_outputs(relu(hidden, "rpn"))
 
     def _rpn_outputs(self, hidden: Symbol, copy: bool = False) -> tuple[Symbol, Symbol]:

@@ -77,7 +77,10 @@ class PixelLink(PixelLinkPipeline, GluonModel):
         def loss(shard: Arrays, device: mx.Context) -> Losses:
             return pixel_link_losses(whole(shard["data"], device)[0], shard, train)
 
-        phase = Phase(loss, lambda name: train.TRUNK_LR_MULT if name.startswith("backbone") else 1)
+        def rate(name: str) -> float:
+            return train.TRUNK_LR_MULT if name.startswith("backbone") else 1
+
+        phase = Phase(loss, rate, [whole])
         return GluonLearner(self.cfg, network, [phase], devices, weights, state)
 
     def graph(self, weights: Checkpoint) -> Graph:

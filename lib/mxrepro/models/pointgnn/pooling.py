@@ -7,15 +7,13 @@ gives the whole gradient to every tie, so one winning edge is picked instead.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 
 import mxnet as mx
 import numba
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from mxrepro.models.pointgnn.graph import Edges
-from mxrepro.utils.matmul import multiply, pack
+from mxrepro.utils.matmul import multiply, one_blas_thread
 from mxrepro.utils.parallel import split_over_cores
 
 _CPU_EDGES = 384  # Their messages stay in the cache.
@@ -130,11 +128,6 @@ def _add_rows(total: np.ndarray, places: np.ndarray, rows: np.ndarray, sign: np.
         _add_scaled(total[places[row]], sign, rows[row])
 
 
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
 class PoolOnCpu(mx.autograd.Function):
     """`pool_with_operators` in cache-sized pieces, on all cores."""
 
@@ -154,13 +147,14 @@ class PoolOnCpu(mx.autograd.Function):
     def _hidden(self, edges: np.ndarray | slice) -> Iterator[np.ndarray]:
         sent, received, *layers = self.arrays
         yield (x := _first_layer(sent, received, self.edges.sources[edges], self.targets[edges]))
-        for kernel, bias in zip(self.packed, layers[1::2], strict=False):
+        for kernel, bias in zip(self.transposed, layers[1::2], strict=False):
             x = _add_bias_and_relu(multiply(x, kernel), bias)
-            yield np.ascontiguousarray(x[:, : len(bias)])
+            yield x
 
     def forward(self, *inputs: mx.nd.NDArray) -> mx.nd.NDArray:
         self.arrays = [array.asnumpy() for array in inputs]
-        kernel, self.packed = self.arrays[-1], [pack(kernel) for kernel in self.arrays[2::2]]
+        self.transposed = [np.ascontiguousarray(kernel.T) for kernel in self.arrays[2::2]]
+        kernel = self.arrays[-1]
         pooled = np.full((len(self.arrays[1]), len(kernel)), -np.inf, np.float32)
         self.winners = np.zeros((len(pooled) * self.learning, len(kernel)), np.int32)
 
@@ -170,7 +164,7 @@ class PoolOnCpu(mx.autograd.Function):
                 for first in range(begin, end, _CPU_EDGES):
                     *_, hidden = self._hidden(piece := slice(first, min(first + _CPU_EDGES, end)))
                     found = (
-                        multiply(hidden, self.packed[-1]),
+                        multiply(hidden, self.transposed[-1]),
                         self.targets[piece],
                         pooled,
                     )
@@ -180,7 +174,8 @@ class PoolOnCpu(mx.autograd.Function):
                         _keep_largest(*found)
 
         runs = iter([self.edges.starts[self._share(run, _RUNS)].tolist() for run in range(_RUNS)])
-        split_over_cores(work)
+        with one_blas_thread():
+            split_over_cores(work)
         pooled[np.isneginf(pooled)] = np.nan  # No message won, since all were NaN.
         return mx.nd.array(pooled, inputs[0].context)
 
@@ -191,9 +186,9 @@ class PoolOnCpu(mx.autograd.Function):
         back = _back_through_winners(gradient, rows, hidden[-1], layers[-1], sums[-1])
         for n in reversed(range(len(hidden) - 1)):
             back *= hidden[n + 1] > 0
-            sums[2 + 2 * n][:] += back.T @ hidden[n]
+            sums[2 + 2 * n][:] += multiply(back.T, hidden[n])
             sums[3 + 2 * n][:] += back.sum(axis=0)
-            back = back @ layers[2 * n]
+            back = multiply(back, layers[2 * n])
         back *= hidden[0] > 0
         _add_rows(sums[0], self.edges.sources[edges], back, np.float32(1))
         _add_rows(sums[1], self.targets[edges], back, np.float32(-1))
@@ -211,7 +206,7 @@ class PoolOnCpu(mx.autograd.Function):
                     gradient, slice(first, min(first + _BACKWARD_VERTICES, end)), sums[part]
                 )
 
-        with _blas().limit(limits=1):
+        with one_blas_thread():
             split_over_cores(work)
         by_input = zip(*(sums[part] for part in sorted(sums)), strict=True)
         return tuple(mx.nd.array(sum(parts), to_pooled.context) for parts in by_input)

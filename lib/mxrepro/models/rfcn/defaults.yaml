@@ -20,6 +20,8 @@ network.NUM_ANCHORS: {default: 9, type: int, count_of: [network.ANCHOR_SCALES, n
 network.RPN_FEAT_STRIDE: {default: 16, type: int, choices: [16], doc: The trunk's stride.}
 
 TRAIN.END2END: {default: true, type: bool, choices: [true], doc: RPN and head train together.}
+TRAIN.optimizer: {default: sgd, type: text, choices: [sgd, adam, adamw], doc: "The update rule. `adamw` shrinks the weights by `wd` times the learning rate, where the others add `wd` times the weights to the gradient."}
+TRAIN.momentum: {doc: "SGD's momentum, or Adam's β₁."}
 TRAIN.BATCH_IMAGES: {default: 1, type: int, min: 1, max: 1024, doc: Pictures summed in an update for each entry of `gpus`.}
 TRAIN.TRUNK_LR_MULT: {default: 1, type: float, min: 0, doc: Rate multiplier of the ResNet.}
 TRAIN.HEAD_LR_MULT: {default: 1, type: float, min: 0, doc: Rate multiplier of `rfcn_cls` and `rfcn_bbox`.}

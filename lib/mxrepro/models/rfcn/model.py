@@ -124,13 +124,12 @@ class RFCN(RFCNPipeline, Model):
         metrics = [metric.RPNAccMetric(), metric.RPNLogLossMetric(), metric.RPNL1LossMetric()]
         heads = metric.RCNNAccMetric, metric.RCNNLogLossMetric, metric.RCNNL1LossMetric
         return SymbolLearner(
+            cfg,
             self.builder.get_symbol(cfg, is_train=True, builtin_pooling=on_gpu, lean=True),
             arrays,
             state,
             devices,
             trained=unfrozen(cfg, [key[4:] for key in arrays if key.startswith("arg:")]),
-            momentum=cfg.TRAIN.momentum,
-            decay=cfg.TRAIN.wd,
             metric=mx.metric.CompositeEvalMetric([*metrics, *(head(cfg) for head in heads)]),
             labels=["label"],
         )
@@ -151,7 +150,7 @@ class RFCN(RFCNPipeline, Model):
 
     def runner(self, device: mx.Context, weights: Checkpoint, inner: bool = False) -> SymbolRunner:
         graph = self._graph(weights, builtin_pooling=device.device_type == "gpu")
-        return SymbolRunner.of(graph, device, inner)
+        return SymbolRunner.of(graph, device, inner, self.cfg.precision)
 
     def checkpoint_arrays(self, weights: Arrays) -> Arrays:
         """Add the `_test` arrays, which give box deltas with the normalisation undone."""

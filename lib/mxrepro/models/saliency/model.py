@@ -125,9 +125,13 @@ class MLMSNet(MLMSNetPipeline, GluonModel):
                     return train.DECODER_LR_MULT * name.startswith("decoder.")
                 return encoder_rate(name) * (name in whole.names)
 
-            return Phase(lambda shard, at: decoder_losses(whole(shard["data"], at), shard), rate)
+            def loss(shard: Arrays, device: mx.Context) -> Losses:
+                return decoder_losses(whole(shard["data"], device), shard)
 
-        phases = [Phase(encoder_loss, encoder_rate), under_decoder(True), under_decoder(False)]
+            return Phase(loss, rate, [whole])
+
+        encoder = Phase(encoder_loss, encoder_rate, [students, edges] if edges else [students])
+        phases = [encoder, under_decoder(True), under_decoder(False)]
         return GluonLearner(self.cfg, network, phases, devices, weights, state)
 
     def graph(self, weights: Checkpoint) -> Graph:

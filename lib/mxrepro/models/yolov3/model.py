@@ -86,7 +86,10 @@ class YOLOv3(YOLOv3Pipeline, GluonModel):
             grid = Grid(self.heads, *shard["data"].shape[2:])
             return yolo_losses(output, grid, shard["objects"], train)
 
-        phase = Phase(loss, lambda name: train.TRUNK_LR_MULT if name.startswith(trunk) else 1)
+        def rate(name: str) -> float:
+            return train.TRUNK_LR_MULT if name.startswith(trunk) else 1
+
+        phase = Phase(loss, rate, [whole])
         return GluonLearner(self.cfg, network, [phase], devices, weights, state)
 
     def graph(self, weights: Checkpoint) -> Graph:

@@ -4,27 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mxrepro.core import winograd
 from mxrepro.core.symbol_backend import SymbolRunner
 from mxrepro.operator_py.winograd import convolve, transformed_kernels
-from mxrepro.utils.matmul import multiply, pack
 
 sides = st.integers(1, 40)
-
-
-@given(st.integers(0, 110), sides, sides)
-def test_packed_products(rows, inputs, outputs):
-    rng = np.random.RandomState(rows)
-    x, kernel = (
-        rng.randint(-9, 9, shape).astype("f") for shape in ((rows, inputs), (outputs, inputs))
-    )
-    product = multiply(x, pack(kernel))
-    assert np.array_equal(product[:, :outputs], x @ kernel.T) and not product[:, outputs:].any()
-
-
-def test_a_product_of_misfits_is_refused():
-    with pytest.raises(ValueError, match="do not fit"):
-        multiply(np.ones((2, 3), "f"), pack(np.ones((5, 4))))
 
 
 @given(
@@ -82,9 +65,8 @@ def test_a_rewritten_test_graph_gives_the_same():
     symbol, shape = network(128), (1, 128, 57, 62)
     arrays = random_arguments(symbol, shape)
     (expected,), data = outputs_and_gradients(symbol, arrays, ["data"])[:1], arrays.pop("data")
-    fast, arrays = winograd.for_testing(symbol, arrays, {"data": shape})
-    assert fast.tojson().count('"winograd"') == 2
-    runner = SymbolRunner(fast, arrays, mx.cpu(), ["out"])
+    runner = SymbolRunner(symbol, arrays, mx.cpu(), ["out"], {"data": shape})
+    assert runner._replica.symbol.tojson().count('"winograd"') == 2
     for _ in range(5):
         np.testing.assert_allclose(runner.forward({"data": data})["out"], expected, 0, 1e-4)
 
@@ -94,21 +76,7 @@ def test_a_dilated_layer_gives_the_same(sides):
     symbol = mx.gluon.nn.Conv2D(128, 3, padding=2, dilation=2)(mx.sym.var("data"))
     arrays = random_arguments(symbol, (1, 128, *sides))
     expected, data = outputs_and_gradients(symbol, arrays, ["data"])[0], arrays.pop("data")
-    fast, arrays = winograd.for_testing(symbol, arrays, {"data": (1, 128, 60, 60)})
-    assert "Convolution" not in fast.tojson()
-    found = SymbolRunner(fast, arrays, mx.cpu(), ["out"]).forward({"data": data})["out"]
+    runner = SymbolRunner(symbol, arrays, mx.cpu(), ["out"], {"data": (1, 128, 60, 60)})
+    assert "Convolution" not in runner._replica.symbol.tojson()
+    found = runner.forward({"data": data})["out"]
     np.testing.assert_allclose(found, expected, 0, 1e-4)
-
-
-def test_a_rewritten_training_graph_gives_the_same_gradients(monkeypatch):
-    monkeypatch.setattr(winograd, "AVX512", False)
-    # Smooth, since a rounding at a ReLU's corner would switch a whole gradient on or off.
-    shape, symbol = (3, 128, 17, 22), mx.sym.var("data")
-    for bias in (True, False):
-        symbol = mx.gluon.nn.Conv2D(136, 3, padding=1, use_bias=bias, activation="tanh")(symbol)
-    arrays = random_arguments(symbol, shape)
-    fast, constants = winograd.for_training(symbol, {"data": shape})
-    assert "Convolution" not in fast.tojson()
-    both = (outputs_and_gradients(s, arrays | constants, list(arrays)) for s in (fast, symbol))
-    for found, expected in zip(*both, strict=True):
-        np.testing.assert_allclose(found, expected, 0, 1e-4 * np.abs(expected).max())

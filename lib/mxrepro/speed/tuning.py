@@ -1,0 +1,76 @@
+"""The passes in their order: from a finished graph to the form that suits a device."""
+
+import logging
+from collections.abc import Collection
+from functools import cache
+from typing import NamedTuple
+
+import mxnet as mx
+from mxnet.symbol import Symbol
+
+from mxrepro.speed.channel_padding import pad_channels
+from mxrepro.speed.fold import fold_batch_norm
+from mxrepro.speed.graph import Graph
+from mxrepro.speed.precision import lower_to_bfloat16
+from mxrepro.structures import Arrays
+from mxrepro.utils.processor import has_native_bfloat16, runs_bfloat16
+
+logger = logging.getLogger(__name__)
+
+
+class Tuned(NamedTuple):
+    """A graph with its float32 `arrays`, of which it reads those named in `lowered` as bfloat16.
+
+    `scales` has the (out,) factors of each weight that a batch norm was folded into.
+    """
+
+    graph: Graph
+    arrays: Arrays
+    scales: Arrays
+    lowered: set[str]
+
+    def array_on(self, device: mx.Context, name: str) -> mx.nd.NDArray:
+        array = mx.nd.array(self.arrays[name], device)
+        return mx.nd.amp_cast(array, "bfloat16") if name in self.lowered else array
+
+
+def choose_precision(setting: str, device: mx.Context) -> str:
+    """Return `float32` or `bfloat16` for a `precision` setting."""
+    return _choose_once(setting, device.device_type == "cpu")
+
+
+@cache
+def _choose_once(setting: str, on_cpu: bool) -> str:
+    if setting == "float32":
+        return setting
+    if on_cpu and has_native_bfloat16():
+        logger.info("precision is %s: convolutions run in bfloat16", setting)
+        return "bfloat16"
+    reason = "this processor has no bfloat16 instructions" if on_cpu else "bfloat16 is for CPUs"
+    if setting == "bfloat16" and on_cpu and runs_bfloat16():
+        logger.warning("%s, so bfloat16 is slower than float32; set precision to auto", reason)
+        return "bfloat16"
+    level = logging.INFO if setting == "auto" else logging.WARNING
+    logger.log(level, "precision is %s: convolutions run in float32, since %s", setting, reason)
+    return "float32"
+
+
+def tune(
+    symbol: Symbol,
+    arrays: Arrays,
+    precision: str,
+    trained: Collection[str] = (),
+    unfolded: Collection[str] = (),
+) -> Tuned:
+    """Fold the batch norms of `symbol`, and lower it if `precision` is bfloat16.
+
+    `arrays` holds the weights by name. Those in `unfolded` keep their values.
+    """
+    graph = Graph(symbol)
+    arrays = dict(arrays)
+    scales = fold_batch_norm(graph, arrays, unfolded)
+    lowered: set[str] = set()
+    if precision == "bfloat16":
+        pad_channels(graph, arrays, trained)
+        lowered = lower_to_bfloat16(graph, arrays)
+    return Tuned(graph, arrays, scales, lowered)
