@@ -36,7 +36,7 @@ pins: | $(UV)
 	@case '$(FLAVOR)' in cpu|cu112) ;; *) echo 'FLAVOR is $(FLAVOR); give cpu or cu112' >&2; exit 1;; esac
 	$(UV) venv -q --clear --python 3.11 .venv
 	MXREPRO_FLAVOR=$(FLAVOR) $(UV) pip install -q --python $(BIN)/python \
-		--refresh-package mxrepro -c constraints.txt -e '.[dev]'
+		--compile-bytecode --refresh-package mxrepro -c constraints.txt -e '.[dev]'
 	@echo $(FLAVOR) > .venv/flavor
 	@touch $@
 

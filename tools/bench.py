@@ -51,7 +51,9 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=value")
     data = os.environ.get("MXREPRO_TEST_DATA", "../shared/data")
     parser.add_argument("--data", type=Path, default=data, help="real data (%(default)s)")
-    parser.add_argument("--peer", type=Path, help="a Python with torch, torchvision and PySODMetrics")
+    parser.add_argument(
+        "--peer", type=Path, help="a Python with torch, torchvision and PySODMetrics"
+    )
     args = parser.parse_args()
     options = Options(args.rounds, args.set, args.data, args.peer)
     if args.table:

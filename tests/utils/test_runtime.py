@@ -6,12 +6,14 @@ import joblib
 import pytest
 
 from mxrepro.errors import InstallError
-from mxrepro.utils import runtime
+from mxrepro.utils import processor, runtime
 from tests.helpers import write
+
+_OURS = ("OMP_", "MXNET_", "OPENBLAS_")
 
 
 def python(code, **variables):
-    env = {k: v for k, v in os.environ.items() if not k.startswith(("OMP_", "MXNET_"))} | variables
+    env = {k: v for k, v in os.environ.items() if not k.startswith(_OURS)} | variables
     return subprocess.check_output([sys.executable, "-c", code], env=env, text=True).strip()
 
 
@@ -19,6 +21,41 @@ def test_all_cores_are_used_unless_the_user_says_otherwise():
     code = "import os, mxrepro.utils.runtime as r; r.start(); print(os.environ['OMP_NUM_THREADS'])"
     assert python(code) == str(joblib.cpu_count())
     assert python(code, OMP_NUM_THREADS="7") == "7"
+
+
+@pytest.mark.parametrize(
+    ("flags", "family"),
+    [
+        ("avx2 fma avx512f avx512bw avx512dq avx512vl", "SkylakeX"),
+        ("avx2 fma avx512f", "Haswell"),
+        ("sse2 avx", None),
+    ],
+)
+def test_openblas_is_told_the_processors_family(monkeypatch, flags, family):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(processor, "flags", lambda: frozenset(flags.split()))
+    runtime.choose_blas_kernels()
+    assert os.environ.get("OPENBLAS_CORETYPE") == family
+    os.environ["OPENBLAS_CORETYPE"] = "Zen"
+    runtime.choose_blas_kernels()
+    assert os.environ["OPENBLAS_CORETYPE"] == "Zen"
+
+
+def test_the_chosen_blas_kernels_multiply_exactly_and_scipy_stats_still_loads():
+    """Products of small whole numbers are exact, and NumPy computes integer ones without BLAS."""
+    code = """
+from mxrepro.utils import runtime; runtime.start()
+import mxnet as mx, numpy as np, scipy.stats
+from mxrepro.utils.matmul import multiply
+rng, wrong = np.random.RandomState(0), 0
+for dtype in "fd" * 15:
+    m, k, n = rng.randint(1, 200, 3)
+    a, b = rng.randint(-9, 9, (m, k)), rng.randint(-9, 9, (k, n))
+    x, y = a.astype(dtype), b.astype(dtype)
+    by_mxnet = mx.nd.dot(mx.nd.array(x, dtype=dtype), mx.nd.array(y, dtype=dtype)).asnumpy()
+    wrong += sum(not np.array_equal(p, a @ b) for p in (x @ y, multiply(x, y), by_mxnet))
+print(wrong, scipy.stats.norm.cdf(0))"""
+    assert python(code) == "0 0.5"
 
 
 def test_data_settings_and_scoring_load_without_mxnet_or_a_changed_environment():

@@ -98,7 +98,9 @@ def bench_train(options: Options) -> Figures:
     inputs = picture_inputs(sample, cfg, rng)
     inputs |= anchor_targets(inputs, cfg, model.builder.trunk(cfg), rng)
     inputs["gt_boxes"] = inputs["gt_boxes"][None]
-    frozen = [n for n in symbol.list_arguments() if n not in inputs and n not in learner.group.rates]
+    frozen = [
+        n for n in symbol.list_arguments() if n not in inputs and n not in learner.group.rates
+    ]
     module, batch = stock_module(symbol, weights, inputs, frozen)
     sgd = {"learning_rate": RATE, "momentum": cfg.TRAIN.momentum, "wd": cfg.TRAIN.wd}
     module.init_optimizer(optimizer_params=sgd)

@@ -11,7 +11,14 @@ from mxnet.gluon import Block, nn
 
 from mxrepro.core.gluon_blocks import Part, load_weights, parameters
 from mxrepro.core.model import Model
-from mxrepro.core.optimizers import Average, FusedOptimizer, Optimizer, ParamGroup, add_gradients, unfrozen
+from mxrepro.core.optimizers import (
+    Average,
+    FusedOptimizer,
+    Optimizer,
+    ParamGroup,
+    add_gradients,
+    unfrozen,
+)
 from mxrepro.core.pipeline import Runner
 from mxrepro.core.symbol_backend import SymbolRunner
 from mxrepro.core.team import ALONE, Team

@@ -1,6 +1,7 @@
 """Load MXNet with the settings that it reads only once."""
 
 import importlib
+import importlib.util
 import logging
 import os
 import re
@@ -10,6 +11,7 @@ from functools import cache
 from typing import Any
 
 from mxrepro.errors import InstallError
+from mxrepro.utils import processor
 
 logger = logging.getLogger(__name__)
 
@@ -38,8 +40,21 @@ def thread_count() -> int:
     return int(joblib.cpu_count())
 
 
+def choose_blas_kernels() -> None:
+    """Name the processor's family to each OpenBLAS that is not loaded yet, unless the user has.
+
+    Those in NumPy 1.23, MXNet and OpenCV take a new processor for one of 2007, and are then two to
+    four times as slow.
+    """
+    if processor.has_avx512():
+        os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX")
+    elif processor.flags() >= {"avx2", "fma"}:
+        os.environ.setdefault("OPENBLAS_CORETYPE", "Haswell")
+
+
 def start() -> None:
     """Import MXNet and OpenCV. Variables that the user has set are left alone."""
+    choose_blas_kernels()
     # Unset, MXNet takes half of the cores.
     os.environ.setdefault("OMP_NUM_THREADS", str(thread_count()))
     # Unbounded, each new image shape keeps its kernels and their buffers for ever.
@@ -47,8 +62,22 @@ def start() -> None:
     # Each new image shape would also repeat cuDNN's search, and print a line.
     os.environ.setdefault("MXNET_CUDNN_AUTOTUNE_DEFAULT", "0")
     os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")
+    # MXNet imports it for one rare job, and that takes a fifth of a short command's time.
+    _load_on_first_use("scipy.stats")
     require("mxnet")
     require("cv2")
+
+
+def _load_on_first_use(name: str) -> None:
+    if name in sys.modules:
+        return
+    spec = importlib.util.find_spec(name)
+    assert spec and spec.loader
+    spec.loader = importlib.util.LazyLoader(spec.loader)
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    package, _, child = name.rpartition(".")
+    setattr(sys.modules[package], child, module)
 
 
 def require(module: str) -> None:
