@@ -8,12 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import mxrepro
 from mxrepro.config import load_config
 from mxrepro.core.pipeline import Runner
 from mxrepro.models.pixellink.pipeline import PixelLinkPipeline
 from mxrepro.models.pixellink.pyramid import Level, merge_levels, pyramid_levels
 from mxrepro.structures.text import Quads
-from tests.helpers import write
+from tests.helpers import ROOT, noise, write
+from tests.tiny import Started, gluon_recipe
 
 
 @cache
@@ -105,6 +107,26 @@ def test_a_model_from_init_keeps_its_training_scale(run, tmp_path):
     assert pyramid_levels((6144, 4096), test)[-1] == Level(1536, 1024, 1)
     test.IMAGE_SIZE = "auto"  # As in a checkpoint of version 0.2.
     assert pyramid_levels((1536, 1024), test) == [Level(384, 256, 1, stretched=True)]
+
+
+def test_training_records_the_size_of_its_images(generated, tmp_path):
+    model = Started(gluon_recipe(tmp_path, generated, "pixellink")).model
+    assert model.cfg.TEST.IMAGE_SIZE == [256, 192]
+
+
+@pytest.mark.parametrize("kind", ["checkpoint", "onnx", "mxnet"])
+def test_a_stored_model_and_its_exports_see_a_receipt_at_its_own_size(run, tmp_path, kind):
+    path = ROOT / "tests/cli/format1/pixellink.params"
+    if kind != "checkpoint":
+        assert run("export", "--model", path, "--format", kind, "--out", tmp_path).status == 0
+        path = tmp_path
+    predictor = mxrepro.load(path, overrides={"TEST.PIXEL_THRESH": 0, "TEST.LINK_THRESH": 0})
+    image = noise(96, 1600)
+    outputs = predictor.runner.forward(predictor.model.test_inputs(predictor.model.read(image)))
+    assert [*outputs.values()][-1].shape == (1, 9, 400, 24)
+    (quad,) = predictor.predict(image).quads
+    # As in the authors' program, corners are truncated, which can cost a pixel.
+    np.testing.assert_allclose([quad.min(axis=0), quad.max(axis=0)], [[0, 0], [95, 1599]], 0, 1)
 
 
 def scored(score, *boxes):

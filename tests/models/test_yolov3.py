@@ -353,6 +353,15 @@ def test_nms_kind_is_honoured(darknet_files, options, kept):
     assert len(model.decode({"slots": values}, model.test_inputs(sample), sample)) == kept
 
 
+@pytest.mark.parametrize("resize", ["letterbox", "stretch"])
+@pytest.mark.parametrize("beta", [0, 0.8])
+def test_a_darknet_export_keeps_its_resize_and_nms(darknet_files, run, tmp_path, resize, beta):
+    command = "export", "--model", darknet_files, "--format=darknet", "--out", tmp_path / "out"
+    assert run(*command, *sets(TEST__RESIZE=resize, TEST__DIOU_BETA=beta)).status == 0
+    test = mxrepro.load(tmp_path / "out/x_final.weights").model.cfg.TEST
+    assert (resize, beta) == (test.RESIZE, test.DIOU_BETA)
+
+
 def test_a_stored_checkpoint_keeps_its_resize_and_nms(darknet_files):
     """It was trained from a cfg of the fork, before `nms_kind` was honoured."""
     _, weights = open_model(darknet_files)

@@ -14,7 +14,7 @@ from mxrepro.api.predicting import Predictor, open_model
 from mxrepro.config import load_config
 from mxrepro.core.gluon_blocks import shapes_of
 from mxrepro.models.yolov3.cfg_file import read_cfg
-from mxrepro.models.yolov3.foreign import float_count
+from mxrepro.models.yolov3.convert import float_count
 from mxrepro.models.yolov3.grid import Grid, corners
 from mxrepro.models.yolov3.model import YOLOv3
 from mxrepro.utils import runtime

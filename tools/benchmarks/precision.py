@@ -131,6 +131,11 @@ def bench_gluon_train(name: str, options: Options) -> Figures:
 
     def training(precision: str) -> Callable[[], object]:
         stages = [Training(recipe, [*settings, f"precision={precision}"], e) for e in epochs]
-        return lambda: [stage() for stage in stages]
+
+        def update() -> None:
+            for stage in stages:
+                stage()
+
+        return update
 
     return race(options.rounds, ours=training("bfloat16"), float32=training("float32"))

@@ -25,7 +25,7 @@ def _rivals(overrides: list[str]) -> tuple[Any, Checkpoint, Any]:
     """Return our model, its weights, and GluonCV's network with the same."""
     import mxnet as mx
 
-    from mxrepro.models.yolov3.foreign import gluoncv_names
+    from mxrepro.models.yolov3.convert import gluoncv_names
 
     settings = ["network.STYLE=gluoncv", "TRAIN.SIZES=416", f"TEST.score_thresh={THRESHOLD}"]
     model, weights = make_model(RECIPE, [*settings, "TRAIN.AUGMENT=gluoncv", *overrides])

@@ -51,7 +51,8 @@ class GluonModel(Model):
         return self.cfg.TRAIN.BATCH_PARTS, self.cfg.TRAIN.BATCH_IMAGES
 
     def runner(self, device: mx.Context, weights: Checkpoint, inner: bool = False) -> Runner:
-        return SymbolRunner.of(self.graph(weights), device, inner, self.cfg.precision)
+        runner = SymbolRunner.of(self.graph(weights), device, inner, self.cfg.precision)
+        return self.sample_runner(runner)
 
 
 class GluonLearner:

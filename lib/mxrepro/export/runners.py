@@ -24,11 +24,12 @@ def export_runner(export: Export, pipeline: Pipeline, device: Any) -> Runner:
     if export.kind == "onnx":
         from mxrepro.export.onnx_form import OnnxRunner
 
-        return PlainRunner(pipeline, OnnxRunner(export))
+        return pipeline.sample_runner(PlainRunner(pipeline, OnnxRunner(export)))
     from mxrepro.export.mxnet_form import open_runner
 
     typical = {}
     if pipeline.convolutional:
         example = pipeline.plain_inputs(pipeline.test_inputs(pipeline.examples()[0]))
         typical = {name: value.shape for name, value in example.items()}
-    return PlainRunner(pipeline, open_runner(export, device, typical, pipeline.cfg.precision))
+    runner = open_runner(export, device, typical, pipeline.cfg.precision)
+    return pipeline.sample_runner(PlainRunner(pipeline, runner))

@@ -134,7 +134,9 @@ def _job(parameter: Parameter) -> Callable[[int, int], None]:
     rows = len(parameter.weight)
     scales = np.ones(rows, np.float32) if parameter.scale is None else parameter.scale
     arrays = parameter.copy, parameter.weight, parameter.gradient, *parameter.moments
-    matrices = [None if array is None else as_numpy(array).reshape(rows, -1) for array in arrays]
+    matrices: list[Any] = [
+        None if array is None else as_numpy(array).reshape(rows, -1) for array in arrays
+    ]
     kernel = _sgd if len(parameter.moments) == 1 else _adam
     return partial(kernel, np.array(parameter.step, np.float32), scales, *matrices)
 

@@ -14,10 +14,11 @@ from mxrepro.core.gluon_blocks import Part, picture_graph, shapes_of
 from mxrepro.core.model import Entry, Graph, Model, Step
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.dataset.rendered_words import write_words
-from mxrepro.models.pixellink import start
+from mxrepro.models.pixellink.convert import adopt_authors
 from mxrepro.models.pixellink.inputs import SCALINGS, augmented
 from mxrepro.models.pixellink.network import PixelLinkNetwork, margins
 from mxrepro.models.pixellink.pipeline import PixelLinkPipeline
+from mxrepro.models.pixellink.suggest import learnt_settings, suggest_settings
 from mxrepro.models.pixellink.targets import map_targets, pixel_link_losses
 from mxrepro.structures import Arrays
 from mxrepro.utils.checkpoint_file import Checkpoint
@@ -28,7 +29,7 @@ class PixelLink(PixelLinkPipeline, GluonModel):
     @classmethod
     def start(cls, cfg: EasyDict, train: Sequence[IMDB] = ()) -> tuple[Model, Arrays]:
         model, source = cls(cfg), pretrained(cfg)
-        source = source and (start.adopt_authors(source) or source)
+        source = source and (adopt_authors(source) or source)
         network, pixels = PixelLinkNetwork(cfg), "original"
         arrays = random_arrays(shapes_of(network), cfg.seed, xavier=True)
         if source and source.record:
@@ -39,18 +40,18 @@ class PixelLink(PixelLinkPipeline, GluonModel):
             pixels = "imagenet"
         if cfg.network.PIXELS == "auto":
             model.cfg.network.PIXELS = pixels
-        for key, limit in start.filter_limits(train).items():
+        for key, value in learnt_settings(train).items():
             if cfg.TEST[key] == "auto":
-                model.cfg.TEST[key] = limit
+                model.cfg.TEST[key] = value
         return model, arrays
 
     @classmethod
     def adopt(cls, foreign: Checkpoint, given: Mapping[str, Any]) -> Checkpoint | None:
-        return start.adopt_authors(foreign)
+        return adopt_authors(foreign)
 
     @classmethod
     def suggest(cls, train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[str, Any]:
-        return start.suggest_settings(train, chosen)
+        return suggest_settings(train, chosen)
 
     @classmethod
     def demo_data(cls, out_dir: Path) -> dict[str, Any]:

@@ -50,7 +50,7 @@ class PixelLinkPipeline(Pipeline):
         levels = pyramid_levels((width, height), test)
         maps = []
         found = []
-        for level, padded in zip(levels, outputs.values(), strict=False):
+        for level, padded in zip(levels, outputs.values(), strict=True):
             rows = math.ceil(level.height / stride)
             columns = math.ceil(level.width / stride)
             scores = np.ascontiguousarray(padded[0, :, :rows, :columns])

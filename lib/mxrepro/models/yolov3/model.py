@@ -19,13 +19,13 @@ from mxrepro.dataset.shapes import write_demo_shapes
 from mxrepro.errors import ConfigError
 from mxrepro.models.yolov3 import layers as darknet
 from mxrepro.models.yolov3 import start
-from mxrepro.models.yolov3.cfg_file import Network
-from mxrepro.models.yolov3.foreign import write_darknet
+from mxrepro.models.yolov3.convert import adopt_detector, write_darknet
 from mxrepro.models.yolov3.grid import Grid
 from mxrepro.models.yolov3.inputs import SCALINGS, training_inputs
 from mxrepro.models.yolov3.loss import yolo_losses
 from mxrepro.models.yolov3.network import YoloNetwork
 from mxrepro.models.yolov3.pipeline import YOLOv3Pipeline
+from mxrepro.models.yolov3.suggest import suggest_settings
 from mxrepro.structures import Arrays
 from mxrepro.utils.checkpoint_file import Checkpoint
 
@@ -58,11 +58,11 @@ class YOLOv3(YOLOv3Pipeline, GluonModel):
 
     @classmethod
     def adopt(cls, foreign: Checkpoint, given: Mapping[str, Any]) -> Checkpoint | None:
-        return start.adopt_detector(foreign, given)
+        return adopt_detector(foreign, given)
 
     @classmethod
     def suggest(cls, train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[str, Any]:
-        return start.suggest_settings(train, chosen)
+        return suggest_settings(train, chosen)
 
     @classmethod
     def demo_data(cls, out_dir: Path) -> dict[str, Any]:
@@ -105,4 +105,4 @@ class YOLOv3(YOLOv3Pipeline, GluonModel):
             )
         arrays = tested_weights(network, weights)
         names, scaling = self.classes[1:], SCALINGS[self.cfg.network.STYLE]
-        write_darknet(stem, Network(self.layers, len(names), self.size), arrays, names, scaling)
+        write_darknet(stem, self.as_darknet(), arrays, names, scaling)

@@ -7,11 +7,9 @@ from easydict import EasyDict
 
 from mxrepro.core.first_weights import below, keep_what_fits, random_arrays
 from mxrepro.core.gluon_blocks import shapes_of
-from mxrepro.models.yolov3.foreign import adopt_detector as adopt_detector
-from mxrepro.models.yolov3.foreign import darknet_arrays, float_count, gluoncv_arrays
+from mxrepro.models.yolov3.convert import darknet_arrays, float_count, gluoncv_arrays
 from mxrepro.models.yolov3.layers import anchors_of, heads_of, with_heads_for
 from mxrepro.models.yolov3.network import YoloNetwork
-from mxrepro.models.yolov3.suggest import suggest_settings as suggest_settings
 from mxrepro.structures import Arrays
 from mxrepro.utils.checkpoint_file import Checkpoint
 from mxrepro.weights.darknet import FLOATS
