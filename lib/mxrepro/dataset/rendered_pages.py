@@ -377,7 +377,7 @@ def _degrade(image: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
     light = cv2.add(light, cv2.resize(grain, (width, height)))
     pixels = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.2, 1)) * light[..., None]
     noise = np.random.default_rng(rng.randint(1 << 31)).standard_normal(image.shape, np.float32)
-    pixels += rng.uniform(0, 7) * noise
+    pixels = pixels + rng.uniform(0, 7) * noise
     return pixels.clip(0, 255).astype(np.uint8)
 
 
