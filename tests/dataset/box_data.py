@@ -2,6 +2,8 @@
 
 import json
 
+from mxrepro.api.recipes import recognise
+from mxrepro.errors import DataError
 from tests.helpers import noise, sets, voc_xml, write
 
 CLASSES = ["cat", "hot dog"]
@@ -23,6 +25,14 @@ TINY = sets(
     network__pretrained="random",
     TRAIN__end_epoch=1,
 )
+
+
+def recognised(folder, model=None):
+    """Return the format that `init` takes a folder for, or None."""
+    try:
+        return recognise(folder, model=model)
+    except DataError:
+        return None
 
 
 def truths(imdb):

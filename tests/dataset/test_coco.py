@@ -7,9 +7,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from mxrepro.config.schema import standard_classes
-from mxrepro.dataset import coco_eval
 from mxrepro.dataset.checking import require_sound
-from mxrepro.dataset.coco import Coco
+from mxrepro.dataset.coco import Coco, format_report, score_files
 from mxrepro.errors import DataError
 from mxrepro.structures import Boxes
 from tests.dataset.box_data import (
@@ -66,7 +65,7 @@ def test_a_missing_picture_is_not_taken_from_another_set(tmp_path):
     write_pictures(tmp_path / "train")
     write_pictures(tmp_path / "val")[1].unlink()
     write_json(tmp_path / "val.json", instances())
-    with pytest.raises(DataError, match=r"val\.json: the picture of 'IMG 1\.v2\.png' is missing"):
+    with pytest.raises(DataError, match=r"val\.json: the image of 'IMG 1\.v2\.png' is missing"):
         require_sound([Coco("val", tmp_path, classes=CLASSES)])
     write_json(tmp_path / "mine.json", instances())
     with pytest.raises(DataError, match=r"could be .*train.* or .*val"):
@@ -133,7 +132,7 @@ def test_boxes_and_pixels_agree_in_turned_photos(tmp_path, size, box):
         (changed("annotations", bbox=[1, 2, 3]), r"bbox is \[1, 2, 3\]"),
         (changed("annotations", bbox=[9, 9, -3, 3]), "negative size"),
         (changed("annotations", bbox=[1, 2, 3, float("nan")]), "bbox is"),
-        (changed("annotations", bbox=[90, 2, 3, 4]), "outside the picture"),
+        (changed("annotations", bbox=[90, 2, 3, 4]), "outside the image"),
         (changed("annotations", iscrowd=2), "iscrowd is 2"),
         (changed("annotations", area="big"), "area is 'big'"),
         (changed("categories", name="bun"), "unknown class 'bun'"),
@@ -186,11 +185,11 @@ def test_real_scores_equal_those_of_pycocotools(shared, tmp_path, capsys):
     capsys.readouterr()
     judge.summarize()
     summary = capsys.readouterr().out
-    scores = coco_eval.score_files(shared / REAL, results)
+    scores = score_files(shared / REAL, results)
     assert capsys.readouterr() == ("", "")
     assert list(scores)[:3] == ["AP", "AP50", "AP75"] and 0.1 < scores["AP"] < 0.9
     assert list(scores.values())[:12] == pytest.approx(judge.stats, abs=1e-12)
-    assert coco_eval.format_report(scores).endswith(summary.rstrip())
+    assert format_report(scores).endswith(summary.rstrip())
     by_class = judge.eval["precision"][..., 0, -1].mean(axis=(0, 1))
     expected = [None if ap < 0 else pytest.approx(ap) for ap in by_class]
     assert [scores[f"AP/{name}"] for name in standard_classes()["coco"]] == expected
@@ -302,3 +301,34 @@ def test_the_originals_yaml_trains_and_tests(shared, run, tmp_path):
     assert result.status == 0 and "test-dev2015 has no annotations" in result.err
     results = tmp_path / cfg.stem / "test-dev2015/results/detections_test-dev2015_results.json"
     assert {row["image_id"] for row in json.loads(results.read_text())} <= {0, 10, 20, 30}
+
+
+def test_only_known_aliases_match_another_name(tmp_path):
+    document = instances()
+    names = {3: "couch", 17: "motorcycle", 20: "a", 21: "b", 22: "c"}
+    document["categories"] = [{"id": key, "name": name} for key, name in names.items()]
+    assert truths(open_document(tmp_path, document, ["sofa", "motorbike"])) == TRUTH
+    with pytest.raises(DataError, match="unknown class 'motorcycle'"):
+        open_document(tmp_path, document, ["couch", "triangle", "a", "b", "c"]).truth(0)
+
+
+def test_results_with_their_own_tables_are_matched_by_name(score):
+    document = {
+        "images": [{"id": 10, "file_name": f"C:\\photos\\{NAMES[0]}"}],
+        "categories": [{"id": 3, "name": "Hot Dog"}, {"id": 4, "name": "emu"}],
+        "annotations": [HIT | {"image_id": 10, "category_id": 3}],
+    }
+    assert json.loads(score(document).out)["AP/hot dog"] == pytest.approx(51 / 101)
+    document["annotations"][0]["category_id"] = 4
+    score(document).fails_with("category_id is 4")
+
+
+def test_cvats_masks_are_no_crowds_and_its_boxes_turn(tmp_path):
+    mask = {"iscrowd": 1, "segmentation": {"counts": [2400], "size": [40, 60]}}
+    assert open_document(tmp_path, changed("annotations", **mask)).truth(0).difficult[0]
+    painted = changed("annotations", **mask, attributes={"occluded": False})
+    assert not open_document(tmp_path, painted).truth(0).difficult[0]
+    # With a sine of 0.6 and a cosine of 0.8, 20 × 10 spans 22 × 20.
+    rotation = {"rotation": np.degrees(np.arcsin(0.6))}
+    turned = changed("annotations", bbox=[20, 15, 20, 10], attributes=rotation)
+    assert open_document(tmp_path, turned).truth(0).xyxy[0].tolist() == [19, 10, 40, 29]

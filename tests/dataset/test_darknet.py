@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from mxrepro.config import load_config
-from mxrepro.dataset import PascalVOC, open_set, reader
+from mxrepro.dataset import PascalVOC, open_set
 from mxrepro.dataset.checking import require_sound
-from mxrepro.dataset.darknet import DarknetSet
+from mxrepro.dataset.darknet import DarknetSet, read_names
 from mxrepro.errors import DataError
 from mxrepro.structures import Boxes
 from tests.dataset.box_data import (
@@ -15,6 +15,7 @@ from tests.dataset.box_data import (
     TINY,
     TRUTH,
     instances,
+    recognised,
     truths,
     write_darknet,
     write_json,
@@ -38,11 +39,6 @@ def open_labels(root, text, **options):
     return DarknetSet(str(write(root / "list.txt", "a.png")), root, CLASSES, **options)
 
 
-def recognised(folder):
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    return [kind for kind in FORMATS if reader(kind).recognises(files)]
-
-
 @pytest.mark.parametrize("kind", FORMATS)
 def test_each_format_gives_the_same_truth_and_trains(run, tmp_path, kind):
     data, recipe = tmp_path / "data", tmp_path / "my.yaml"
@@ -51,7 +47,7 @@ def test_each_format_gives_the_same_truth_and_trains(run, tmp_path, kind):
     write(data / "classes.txt", "\n".join(CLASSES))
     write(data / "workspace.xml", "<project/>")
     write_json(data / "notes.json", {"images": [{"file_name": "other.png"}], "categories": []})
-    assert recognised(data) == [kind]
+    assert recognised(data) == kind
     assert run("init", data, "--model", "rfcn", "--out", recipe, *TINY).status == 0
     cfg = load_config(recipe)
     assert (cfg.dataset.dataset, cfg.dataset.classes) == (kind, CLASSES)
@@ -79,7 +75,7 @@ def test_each_format_gives_the_same_truth_and_trains(run, tmp_path, kind):
 def test_other_formats_are_not_taken_for_boxes(tmp_path, files):
     for name, content in (files | {"a.png": noise()}).items():
         write(tmp_path / name, content)
-    assert recognised(tmp_path) == []
+    assert recognised(tmp_path, "rfcn") is None
 
 
 @pytest.mark.parametrize(
@@ -108,11 +104,11 @@ def test_untidy_labels_read_as_clean_ones(tmp_path, text):
         (f"{ROW}\nend", "line 2: cannot read 'end'"),
         ("cat 0.5 0.5 0.2 0.2", "cannot read"),
         ("0 0.5 nan 0.2 0.2", "cannot read"),
-        (f"{ROW} 0.9", "no score, outline"),
+        (f"{ROW} 0.9", "no score or key points"),
         ("2 0.5 0.5 0.2 0.2", "the class is 2, but the 2 classes"),
         ("-1 0.5 0.5 0.2 0.2", "the class is '-1'"),
         ("0 12 6 16 8", "as fractions"),
-        ("0 1.4 0.5 0.2 0.2", "outside the picture"),
+        ("0 1.4 0.5 0.2 0.2", "outside the image"),
         (f"{ROW} # é".encode("latin-1"), "UTF-8"),
         (bytes(64), "NUL bytes"),
     ],
@@ -148,7 +144,8 @@ def test_a_data_file_with_another_machines_paths(tmp_path):
     imdb = DarknetSet("valid", tmp_path, CLASSES)
     assert truths(imdb) == TRUTH and imdb.source(0) == tmp_path / "images/two" / NAMES[0]
     assert DarknetSet("5k", tmp_path, CLASSES).ids == imdb.ids and imdb.remarks() == []
-    assert "'cat' is class 0" in DarknetSet("valid", tmp_path, CLASSES[::-1]).remarks()[0]
+    swapped = [(boxes, [3 - label for label in labels]) for boxes, labels in TRUTH]
+    assert truths(DarknetSet("valid", tmp_path, CLASSES[::-1])) == swapped
     write(tmp_path / "cfg/obj.data", text.replace("2", "3"))
     with pytest.raises(DataError, match=r"classes is 3, but .*obj\.names has 2"):
         DarknetSet.survey(tmp_path, 0)
@@ -203,3 +200,56 @@ def test_a_difficult_object_is_ignored_but_is_no_crowd(tmp_path):
     # The difficult object, a miss that lies within it, and then the hit.
     rows = "a 0.9 21 1 60 40\na 0.8 30 10 35 15\na 0.7 1 1 10 10"
     assert imdb.score({"cat": write(tmp_path / "cat.txt", rows)})["AP"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "hot dog\ncat",
+        "# my classes\nHot_Dog\ncat\n",
+        "classes\nhot dog\ncat",
+        "0: hot dog\n1: cat",
+        "hot dog, cat",
+        '"hot dog",\n"cat",',
+        "hot dog\r\ncat\r\n".encode("utf-16"),
+        "hot dog\ncat\ndont_show\ndont_show",
+    ],
+)
+def test_the_names_file_tells_each_numbers_class(tmp_path, names):
+    write(tmp_path / "classes.txt", names)
+    imdb = open_labels(tmp_path, f"{ROW}\n0 0.5 0.5 1 1")
+    assert [imdb.classes[label] for label in imdb.truth(0).labels] == ["cat", "hot dog"]
+
+
+def test_a_class_that_the_model_lacks_is_not_matched_by_place(tmp_path):
+    write(tmp_path / "classes.txt", "cat\nhorse")
+    with pytest.raises(DataError, match="unknown class 'horse'"):
+        open_labels(tmp_path, ROW).truth(0)
+    write(tmp_path / "mine.names", "cat\nhot dog")
+    assert open_labels(tmp_path, ROW).truth(0).labels == [2]
+
+
+def test_each_folder_may_number_the_classes_in_its_own_way(tmp_path):
+    for folder, names in {"train": "cat\nhot dog", "val": "hot dog\ncat"}.items():
+        write(tmp_path / folder / "classes.txt", names)
+        open_labels(tmp_path / folder, ROW)
+    assert DarknetSet.survey(tmp_path, 0).settings["dataset.classes"] == CLASSES
+    labels = [DarknetSet(name, tmp_path, CLASSES).truth(0).labels[0] for name in ("train", "val")]
+    assert labels == [2, 1]
+
+
+def test_repeated_names_are_numbered(tmp_path):
+    path = write(tmp_path / "obj.names", "dont_show\n#\ndont_show")
+    assert read_names(path) == ["dont_show", "#", "dont_show (2)"]
+
+
+def test_outlines_and_key_points_give_their_box(tmp_path):
+    outline = "1 0.066667 0.05 0.333333 0.1 0.2 0.25"
+    assert truths(open_labels(tmp_path, f"{outline}\n{ROW}")) == [([[4, 2, 19, 9]] * 2, [2, 2])]
+    write(tmp_path / "data.yaml", "names: [cat, hot dog]\nkpt_shape: [2, 2]")
+    assert truths(open_labels(tmp_path, f"{ROW} 0.1 0.1 0.3 0.2")) == [([[4, 2, 19, 9]], [2])]
+
+
+def test_a_header_of_corners_is_refused(tmp_path):
+    with pytest.raises(DataError, match="the columns are"):
+        open_labels(tmp_path, "class xmin ymin xmax ymax\n0 0.1 0.1 0.5 0.5").truth(0)

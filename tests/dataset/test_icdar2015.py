@@ -7,14 +7,20 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mxrepro.dataset.icdar2015 import Icdar2015
-from mxrepro.dataset.icdar2015_eval import count_files, match, pool, score_files
-from mxrepro.dataset.icdar_files import format_rows, read_results, read_truth
+from mxrepro.dataset.icdar2015 import (
+    Icdar2015,
+    count_files,
+    format_rows,
+    read_results,
+    read_truth,
+    score_files,
+)
 from mxrepro.dataset.rendered_words import write_words
-from mxrepro.dataset.text_files import TextFile
+from mxrepro.dataset.rows import TextFile
 from mxrepro.errors import DataError
+from mxrepro.evaluation.icdar import match, pool
 from mxrepro.structures.text import Quads, Words
-from mxrepro.utils.files import files_under
+from tests.dataset.box_data import recognised
 from tests.helpers import noise, save_turned, voc_xml, write
 
 BOX = "10,5,40,5,40,20,10,20"
@@ -147,6 +153,11 @@ def test_any_corners_are_written_as_rows_that_the_competition_takes(rows):
         (BOX.replace(",", ".0 ") + " ###", True),
         (f"Shop fronts\nX1,Y1,X2,Y2,X3,Y3,X4,Y4,text\n{BOX},a\n# checked", False),
         (BOX, False),
+        (f"{BOX},Latin,###", True),
+        (f'{BOX},1,"###"', True),
+        (BOX.replace(",", "\t") + "\tNone\t###", True),
+        (f"{BOX},Latin,word", False),
+        (f"{BOX},Room ###", False),
         (f"{BOX},a,###", False),
         (f"{BOX},####", False),
         (f"{BOX},36,000,000", False),
@@ -164,8 +175,8 @@ def test_truth_rows_as_people_save_them(text, ignored):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (f"{WORD}10,5", "line 2: '10,5' does not start with eight numbers"),
-        (f"10,5\n{WORD}", "line 1: '10,5' does not start"),
+        (f"{WORD}10,5", "line 2: cannot read '10,5'; start it with eight numbers"),
+        (f"10,5\n{WORD}", "line 1: cannot read '10,5'"),
         ('38, 43, 920, 215, "Tiredness"', "eight numbers"),
         ("no words here", "eight numbers"),
         (f"nan{BOX[2:]}", "eight numbers"),
@@ -190,15 +201,15 @@ def test_a_folder_from_predict_is_scored_and_missing_files_are_told(tmp_path, ca
     lay_out(tmp_path, files)
     scores = score_files(tmp_path / "gt", tmp_path / "out")
     assert scores == {"hmean": 0.5, "precision": 1, "recall": 1 / 3}
-    assert "1 of 2 pictures have no results file" in caplog.text
+    assert "1 of 2 images have no results file" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("results", "message"),
     [
         ({"res_a.txt": "10,5,10,20,40,20,40,5"}, "res_a.txt, line 1: .* anticlockwise"),
-        ({"res_b.txt": BOX}, "res_b.txt: .* has no truth for this picture"),
-        ({"1/res_a.txt": BOX, "2/res_a.txt": BOX}, "both for the picture 'a'"),
+        ({"res_b.txt": BOX}, "res_b.txt: .* has no ground truth for this image"),
+        ({"1/res_a.txt": BOX, "2/res_a.txt": BOX}, "both for the image 'a'"),
         ({"a.csv": BOX}, "holds no res_"),
     ],
 )
@@ -252,7 +263,7 @@ def test_one_splits_truth_is_never_lent_to_the_other(tmp_path):
 )
 def test_own_layouts(tmp_path, picture, truth, image_set, identifier):
     root = lay_out(tmp_path / "data", {picture: None, truth: WORD})
-    assert Icdar2015.recognises(list(files_under(root)))
+    assert recognised(root) == "icdar2015"
     listed = write(tmp_path / "list.txt", f"{identifier}\n{picture}\n")
     for name in (image_set, str(listed)):
         assert word_counts(Icdar2015(name, root)) == {identifier: 1}
@@ -270,15 +281,15 @@ def test_own_layouts(tmp_path, picture, truth, image_set, identifier):
     ],
 )
 def test_other_formats_are_not_recognised(tmp_path, labels):
-    assert not Icdar2015.recognises(list(files_under(lay_out(tmp_path, {"a.jpg": None} | labels))))
+    assert not recognised(lay_out(tmp_path, {"a.jpg": None} | labels), "pixellink")
 
 
 def test_survey_draws_a_split_of_the_labelled_pictures(tmp_path, caplog):
-    files = {f"{n}.png": None for n in range(6)} | {f"gt_{n}.txt": WORD for n in range(5)}
+    files = {f"{n}.png": noise(seed=n) for n in range(6)} | {f"gt_{n}.txt": WORD for n in range(5)}
     train, test = Icdar2015.survey(lay_out(tmp_path, files), 0).sets.values()
     assert (sorted(train.ids + test.ids), len(test.ids)) == (list("01234"), 1)
     assert not train.name and not test.name
-    assert "left out 1 pictures with no truth file" in caplog.text
+    assert "left out 1 images with no ground-truth file" in caplog.text
 
 
 def test_faults_of_a_set_are_named(tmp_path):
@@ -286,16 +297,16 @@ def test_faults_of_a_set_are_named(tmp_path):
     root = lay_out(tmp_path / "data", files)
     imdb = Icdar2015(str(write(tmp_path / "list.txt", "a\nb\nc\n")), root)
     assert imdb.remarks() == []
-    for index, message in enumerate(["no truth file gt_a.txt", "and differ", "'c' is missing"]):
+    for index, message in enumerate(["'a' has no ground-truth", "and differ", "'c' is missing"]):
         with pytest.raises(DataError, match=message):
             imdb.inspect(index)
-    with pytest.raises(DataError, match="has no image set 'test'; give train or"):
+    with pytest.raises(DataError, match="has no image set 'test'; its sets are train, or"):
         Icdar2015("test", root)
 
 
 def test_odd_words_are_only_doubts(tmp_path):
     rows = ["1,1,9,1,9,1,1,1", "0,0,9,0,0,9,9,9", "0,0,0,9,9,9,9,0", "0,0,70,0,70,9,0,9"]
-    rows += [f"{BOX},Latin,###", "0,0,20,0,5,5,0,20,concave", "0,0,0,0,0,0,0,0,###"]
+    rows += [f"{BOX},a,###", "0,0,20,0,5,5,0,20,concave", "0,0,0,0,0,0,0,0,###"]
     imdb = Icdar2015("train", lay_out(tmp_path, {"a.jpg": None, "a.txt": "\n".join(rows)}))
     causes = ["less than a pixel", "cross", "anticlockwise", "out of the 60×40", "not exactly ###"]
     for line, (doubt, cause) in enumerate(zip(imdb.inspect(0), causes, strict=True), 1):
@@ -308,7 +319,7 @@ def test_describe_and_a_set_of_ignored_words(tmp_path):
     lay_out(tmp_path / "test", {"b.jpg": None, "b.txt": IGNORED})
     train, test = Icdar2015("train", tmp_path), Icdar2015("test", tmp_path)
     assert train.describe([0]).splitlines() == [
-        "train: 1 pictures, 0 with no word; 1 words, and 1 ignored as ###",
+        "train: 1 images, 0 with no word; 1 words, and 1 ignored as ###",
         "  shorter side in pixels: least 15, median 15, most 15",
         "  longer side in pixels: least 30, median 30, most 30",
     ]
@@ -325,7 +336,8 @@ def test_photos_are_read_upright(tmp_path):
 
 def test_evaluate_writes_a_fresh_submission_and_scores_the_pictures_present(tmp_path):
     root = lay_out(tmp_path / "data", OFFICIAL | {"gt.zip": TEST_TRUTH})
-    write(tmp_path / "results/res_old.txt", BOX)
+    earlier = Icdar2015("train", lay_out(tmp_path / "earlier", {"old.jpg": None}))
+    earlier.evaluate([(0, Quads(quads((1, 1, 9, 9)), np.ones(1)))], tmp_path)
     found = Quads(np.array([CORNERS[::-1]]) + 0.3, np.ones(1))
     scores = Icdar2015("test", root).evaluate([(0, found)], tmp_path)
     assert scores == {"hmean": 2 / 3, "precision": 1, "recall": 0.5}

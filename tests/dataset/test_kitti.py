@@ -8,11 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mxrepro.bbox.box3d import box_corners, inside, paired_iou
-from mxrepro.dataset.kitti import Kitti
-from mxrepro.dataset.kitti_eval import score_frames
-from mxrepro.dataset.kitti_files import read_camera, read_rows, read_scan
-from mxrepro.dataset.text_files import TextFile
+from mxrepro.dataset.kitti import Kitti, read_camera, read_rows, read_scan
+from mxrepro.dataset.rows import TextFile
 from mxrepro.errors import DataError
+from mxrepro.evaluation.kitti import score_frames
 from tests.helpers import write
 
 ROW = "Car 0.25 1 -1.5 10 20 110 80 1.5 1.6 4.0 2.0 1.7 30.0 0.5"
@@ -92,7 +91,9 @@ def test_missing_results_count_as_none_and_are_reported(run, tmp_path):
             if number % 2:
                 archive.writestr(f"data/{number:06d}.txt", thing(score=number, alpha=-10))
     arguments = "score", "kitti", "--truth", tmp_path / "labels", "--results"
-    result = run(*arguments, tmp_path / "results.zip", "--json")
+    run(*arguments, tmp_path / "results.zip").fails_with("40 of 80 frames", "--image-set")
+    listing = write(tmp_path / "val.txt", "".join(f"{number:06d}\n" for number in range(80)))
+    result = run(*arguments, tmp_path / "results.zip", "--image-set", listing, "--json")
     scores = json.loads(result.out)
     assert (scores["Car/3d/easy/R40"], scores["Car/aos/easy/R40"]) == (0.5, None)
     assert "40 of 80 frames are missing" in result.err
@@ -223,8 +224,40 @@ def test_a_calibration_folder_must_hold_the_frame(tmp_path):
 def test_kittis_test_list_never_reads_the_training_scans(generated, tmp_path):
     shutil.copytree(generated / "pointgnn", tmp_path, dirs_exist_ok=True)
     listing = write(tmp_path / "ImageSets/test.txt", "000000\n000001\n")
-    with pytest.raises(DataError, match=r"missing from .*/testing"):
+    with pytest.raises(DataError, match="'testing/000000' is missing"):
         Kitti(tmp_path, "test").source(0)
     assert Kitti.survey(tmp_path, 0).sets["test"].name == ""
     write(tmp_path / "testing/velodyne/000000.bin", b"")
     assert "testing" in Kitti(tmp_path, str(listing)).source(0).parts
+
+
+def test_a_list_picks_the_frames_and_a_class_may_have_no_results(run, tmp_path):
+    for number in range(100):
+        write(tmp_path / f"labels/{number:06d}.txt", thing() + thing("Cyclist", x=1))
+    for number in range(50):
+        write(tmp_path / f"found/{number:06d}.txt", thing(score=1))
+    listing = write(tmp_path / "val.txt", "\r\n".join(f"{number:06d}" for number in range(50)))
+    flags = "--truth", tmp_path / "labels", "--results", tmp_path / "found", "--image-set", listing
+    result = run("score", "kitti", *flags)
+    table = [line.split() for line in result.out.splitlines()]
+    assert ["Car", "3d", *["100.00"] * 6] in table and ["Cyclist", "no", "results"] in table
+    assert not result.err
+    write(listing, "000001\n000777")
+    run("score", "kitti", *flags).fails_with("'000777'", "no label")
+
+
+@pytest.mark.parametrize("absent", ["-1 -1 -1 -1", "0 0 0 0"])
+def test_an_absent_2d_box_is_never_too_small(absent):
+    row = f"Car 0 0 0 {absent} 1.5 1.6 4 0 1.7 30 0"
+    scores = score_frames([rows(row)] * 50, [rows(f"{row} 1", True)] * 50)
+    assert scores["Car/3d/easy/R40"] == 1
+
+
+def test_only_our_own_unchanged_results_are_deleted(generated, tmp_path):
+    train, found = Kitti(generated / "pointgnn", "train"), rows(thing(score=1), True)
+    write(tmp_path / "results/notes.txt", "mine")
+    train.evaluate([(index, found) for index in range(3)], tmp_path)
+    write(tmp_path / "results/000001.txt", "corrected by hand")
+    train.evaluate([(0, found)], tmp_path)
+    names = sorted(path.name for path in (tmp_path / "results").iterdir())
+    assert names == ["000000.txt", "000001.txt", "notes.txt"]

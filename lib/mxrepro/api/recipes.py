@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,12 @@ from mxrepro.config.loading import flatten, nest, parse_overrides
 from mxrepro.config.schema import schemas
 from mxrepro.dataset import open_set, open_training_sets, reader
 from mxrepro.dataset.checking import require_sound
+from mxrepro.dataset.layout import label_stems, stem_key
 from mxrepro.errors import ConfigError, DataError
 from mxrepro.models import MODELS, model_class
 from mxrepro.utils import runtime
-from mxrepro.utils.files import files_under, require_folder, write_text
+from mxrepro.utils.files import files_under, open_regular, write_text
+from mxrepro.utils.picture_file import PICTURE_SUFFIXES
 
 logger = logging.getLogger(__name__)
 
@@ -23,39 +26,96 @@ _SET_KEYS = {
     "val": "dataset.val_image_set",
     "test": "dataset.test_image_set",
 }
+# A format gives way to a later one only if it labels less than this share of what that one does.
+_MIN_SHARE = 0.9
 
 
-def _recognise(data: Path, model: str | None, chosen: object) -> tuple[str, str]:
-    """Return the first model that reads the folder's format, or the `chosen` one, and that."""
-    require_folder(data)
-    files, models = list(files_under(data)), [model] if model else list(MODELS)
-    options = [(m, kind) for m in models for kind in schemas()[m]["dataset.dataset"].choices]
-    for name, kind in options:
-        if kind.lower() == str(chosen).lower() if chosen else reader(kind).recognises(files):
-            return name, kind
-    kinds = ", ".join(dict.fromkeys(kind for _, kind in options))
-    if chosen:
-        raise ConfigError(f"--set: dataset.dataset is {chosen!r:.80}; give one of {kinds}")
-    raise DataError(
-        f"{data}: holds no labels in a format that {model or 'any model'} reads ({kinds}), such "
-        "as a picture with a VOC XML file of the same name; label some"
+def _formats(model: str | None) -> dict[str, str]:
+    """Return the first model that reads each format, of all models or of one."""
+    formats: dict[str, str] = {}
+    for name in [model] if model else MODELS:
+        for kind in schemas()[name]["dataset.dataset"].choices:
+            formats.setdefault(kind, name)
+    return formats
+
+
+def recognise(data: Path, labels: Path | None = None, model: str | None = None) -> str:
+    """Return the format that labels most of a folder's images or scans."""
+    layouts = {kind: reader(kind).layout_class(data, labels or "") for kind in _formats(model)}
+    counts = {kind: layout.count_labelled() for kind, layout in layouts.items()}
+    counts = {kind: count for kind, count in counts.items() if count}
+    if not counts:
+        for layout in layouts.values():
+            layout.refuse_lookalike()
+        raise _nothing_recognised(data, labels, model)
+    chosen = next(kind for kind in counts if counts[kind] >= _MIN_SHARE * max(counts.values()))
+    if len(counts) > 1:
+        found = ", ".join(f"{count} as {kind}" for kind, count in counts.items())
+        message = "Labelled samples: %s. Taking %s; --set dataset.dataset=FORMAT chooses another"
+        logger.info(message, found, chosen)
+    if not model:
+        layouts[chosen].refuse_lookalike()
+    return chosen
+
+
+def _nothing_recognised(data: Path, labels: Path | None, model: str | None) -> DataError:
+    """Say what a folder does hold, and what to do about it."""
+    stated = [labels] if labels and labels.is_file() else files_under(labels or data)
+    files = list(dict.fromkeys([*files_under(data), *stated]))
+    endings = Counter(path.suffix.lower() or "other" for path in files)
+    found = ", ".join(f"{count} {ending}" for ending, count in endings.most_common(6)) or "no"
+    stems = {stem_key(p.stem) for p in files if p.suffix.lower() in PICTURE_SUFFIXES | {".bin"}}
+    texts = [path for path in files if path.suffix.lower() in (".txt", ".csv", ".xml", ".json")]
+    paired = [path for path in texts if not stems.isdisjoint(label_stems(path.stem))]
+    elsewhere = "give the folders as --images DIR --labels DIR"
+    if not stems:
+        advice = f"it has no images or scans, so unpack them there, or {elsewhere}"
+    elif not texts:
+        advice = f"label the images, or if their labels are elsewhere, {elsewhere}"
+    else:
+        example = max(paired or texts, key=lambda path: path.is_file() and path.stat().st_size)
+        with open_regular(example) as file:
+            start = " ".join(file.read(80).decode(errors="replace").split())
+        advice = f"{example} starts with {start!r}, so export the labels in one of those formats"
+        if not paired:
+            advice += ", each named as its image is"
+        advice += f", or if they are in one, {elsewhere}"
+    return DataError(
+        f"{data}: holds {found} files, but no labels in a format that {model or 'any model'} reads "
+        f"({', '.join(_formats(model))}); {advice}"
     )
 
 
 def write_recipe(
-    data: Path, out: Path, model: str | None = None, overrides: Sequence[str] = ()
+    data: Path,
+    out: Path,
+    model: str | None = None,
+    overrides: Sequence[str] = (),
+    labels: Path | None = None,
 ) -> None:
-    """Write the recipe `out` for the folder `data`, with any lists that it needs beside it."""
-    data, recipe = data.expanduser().resolve(), out.expanduser().resolve()
-    if recipe.is_relative_to(data):
-        raise ConfigError(
-            f"{out}: lies inside {data}, which is never written to; choose another --out"
-        )
+    """Write the recipe `out` for the folder `data`, with any lists that it needs beside it.
+
+    `labels` is the folder or the file of the ground truth, if the user has named one.
+    """
+    data = data.expanduser().resolve()
+    labels = labels.expanduser().resolve() if labels else None
+    recipe = out.expanduser().resolve()
+    for folder in filter(None, (data, labels)):
+        if recipe.is_relative_to(folder):
+            raise ConfigError(
+                f"{out}: lies inside {folder}, which is never written to; choose another --out"
+            )
     _require_new(recipe)
-    model, kind = _recognise(data, model, parse_overrides(overrides).get("dataset.dataset"))
+    formats = _formats(model)
+    stated = parse_overrides(overrides).get("dataset.dataset") or recognise(data, labels, model)
+    kind = next((kind for kind in formats if kind.lower() == str(stated).lower()), None)
+    if not kind:
+        known = ", ".join(formats)
+        raise ConfigError(f"--set: dataset.dataset is {stated!r:.80}; give one of {known}")
+    model = formats[kind]
     blank = {"symbol": schemas()[model]["symbol"].default}
     seed = {key: value for key, value in parse_overrides(overrides).items() if key == "seed"}
-    found = reader(kind).survey(data, config_from_settings(blank, out, seed).seed)
+    found = reader(kind).survey(data, config_from_settings(blank, out, seed).seed, labels or "")
     settings: dict[str, Any] = {
         "output_path": str(recipe.parent / "output"),
         "dataset.dataset": kind,

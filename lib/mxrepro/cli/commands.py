@@ -48,7 +48,11 @@ def demo(args: Namespace) -> str | None:
 
 
 def init(args: Namespace) -> None:
-    recipes.write_recipe(Path(args.data), Path(args.out), args.model, args.set)
+    images = args.images or args.data
+    labels = args.labels or args.data
+    if not (images and labels):
+        raise ConfigError("no data to read; give its folder, or both --images DIR and --labels DIR")
+    recipes.write_recipe(Path(images), Path(args.out), args.model, args.set, Path(labels))
 
 
 def check(args: Namespace) -> None:
@@ -114,6 +118,11 @@ def report(args: Namespace) -> None:
 def score(args: Namespace) -> str | None:
     runtime.require("cv2")
     return _result(args, scoring.score(args.protocol, Path(args.truth), Path(args.results)))
+
+
+def score_kitti(args: Namespace) -> str | None:
+    image_set = Path(args.image_set) if args.image_set else None
+    return _result(args, scoring.score_kitti(Path(args.truth), Path(args.results), image_set))
 
 
 def score_voc(args: Namespace) -> str | None:

@@ -10,7 +10,7 @@ from mxrepro.models import MODELS
 _PROTOCOLS = {
     "voc": (
         "PASCAL VOC detection",
-        "a VOCdevkit, or any folder of VOC XML",
+        "a VOCdevkit, or any folder of VOC XML, Darknet or labelme labels",
         "folder of comp4_det_<list>_<class>.txt",
     ),
     "coco": ("COCO detection", "an instances JSON file", "a results JSON file"),
@@ -100,7 +100,9 @@ def build_parser() -> argparse.ArgumentParser:
     _json(demo)
 
     init = command("init", "write a recipe for a folder of labelled data")
-    init.add_argument("data", metavar="DATA", help="the folder; nothing is written into it")
+    init.add_argument("data", metavar="DATA", nargs="?", help="the folder; it is not written to")
+    init.add_argument("--images", metavar="DIR", help="the images or scans, if not all of DATA")
+    init.add_argument("--labels", metavar="DIR", help="the ground truth, if not all of DATA")
     init.add_argument("--out", required=True, help="the YAML file to write")
     init.add_argument("--model", choices=MODELS, help="default: the first that reads the data")
     _overrides(init)
@@ -156,6 +158,9 @@ def build_parser() -> argparse.ArgumentParser:
         protocol.add_argument("--truth", required=True, help=truth)
         protocol.add_argument("--results", required=True, help=results)
         _json(protocol)
+    kitti = protocols.choices["kitti"]
+    kitti.set_defaults(run="score_kitti")
+    kitti.add_argument("--image-set", metavar="LIST", help="a .txt list of the frames to score")
     voc = protocols.choices["voc"]
     voc.set_defaults(run="score_voc")
     voc.add_argument("--image-set", default="2007_test", help="a set or a .txt list (%(default)s)")

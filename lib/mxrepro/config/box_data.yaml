@@ -1,5 +1,5 @@
 # Settings of every detector of upright boxes.
-dataset.dataset: {default: PascalVOC, choices: [PascalVOC, coco, darknet]}
+dataset.dataset: {default: PascalVOC, choices: [PascalVOC, coco, darknet, labelme]}
 dataset.dataset_path: {default: ./data/VOCdevkit}
 dataset.image_set: {default: 2007_trainval, doc: "Training sets, joined by `+`: VOC's `<year>_<list>`, the name of a list, folder or COCO file, or the path of a `.txt` list."}
 dataset.test_image_set: {default: 2007_test}

@@ -180,6 +180,10 @@ def _merge(layers: list[_Layer]) -> EasyDict:
     values = {key: setting.convert(setting.default) for key, setting in schema.items()}
     counted_in = ""
     for source, layer in layers:
+        # Other images must not be paired with the ground truth of the earlier ones.
+        earlier_path = values["dataset.dataset_path"]
+        if layer.get("dataset.dataset_path", earlier_path) != earlier_path:
+            values["dataset.label_path"] = ""
         for key, raw in layer.items():
             if key in schema:
                 try:

@@ -137,7 +137,8 @@ def _class_names(raw: Any) -> list[str]:
 def _read(path: Path) -> dict[str, Setting]:
     """Lay a model's file over the shared ones that it includes, field by field."""
     own = yaml.safe_load(path.read_bytes())
-    shared = (_PACKAGE / f"config/{name}.yaml" for name in ["defaults", *own.pop("include", [])])
+    included = ["defaults", "data", *own.pop("include", [])]
+    shared = (_PACKAGE / f"config/{name}.yaml" for name in included)
     specs: dict[str, dict[str, Any]] = {}
     for layer in [*(yaml.safe_load(file.read_bytes()) for file in shared), own]:
         for key, spec in layer.items():

@@ -1,4 +1,4 @@
-"""Data sets and their scorers."""
+"""Data sets: one file a format, over the rules that `layout`, `splits` and `rows` hold for all."""
 
 from importlib import import_module
 
@@ -14,6 +14,7 @@ READERS = {
     "PascalVOC": ("pascal_voc", "PascalVOC"),
     "coco": ("coco", "Coco"),
     "darknet": ("darknet", "DarknetSet"),
+    "labelme": ("labelme", "LabelmeSet"),
     "kitti": ("kitti", "Kitti"),
     "icdar2015": ("icdar2015", "Icdar2015"),
     "saliency": ("saliency", "SaliencySet"),

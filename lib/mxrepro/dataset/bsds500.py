@@ -1,58 +1,76 @@
-"""Pictures with their edges, in the layout of BSDS500."""
+"""Images with their edges, in the layout of BSDS500. They are only trained on."""
 
-import shlex
-from collections.abc import Iterable, Sequence
+import io
+import resource
+import threading
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import cv2
+import numpy as np
 from easydict import EasyDict
+from joblib.externals.loky import get_reusable_executor
+from scipy.io import loadmat
 
-from mxrepro.dataset.mask_file import Mask
-from mxrepro.dataset.mask_folder import MaskFolder, edge_folders
-from mxrepro.dataset.mask_matlab import read_boundaries
-from mxrepro.dataset.mask_set import MaskSet
-from mxrepro.dataset.saliency_eval import format_report
-from mxrepro.dataset.splits import Survey
+from mxrepro.dataset.mask_file import Mask, read_mask
+from mxrepro.dataset.saliency import EdgeLayout, SaliencySet, edge_folders
 from mxrepro.errors import DataError
-from mxrepro.structures import Scores
-from mxrepro.utils.files import StrPath, files_under, require_folder
+from mxrepro.utils.files import MEGABYTE, StrPath, files_under, parsed_once, read_bytes
+
+MAX_BYTES = 256 * MEGABYTE
+_limit_memory = partial(resource.setrlimit, resource.RLIMIT_DATA, (1024 * MEGABYTE,) * 2)
+_one_at_a_time = threading.Lock()
 
 
-def edges_alone(folder: Path) -> DataError:
-    return DataError(
-        f"{folder}: holds edges, which only accompany a saliency set; give a folder of pictures "
-        f"and masks, with --set dataset.edge_path={shlex.quote(str(folder))}"
-    )
+def _try_loading(content: bytes, path: Path) -> None:
+    """Load a file in a process of its own, since a damaged one can crash SciPy."""
+    quiet = {"PYTHONFAULTHANDLER": "", "OPENBLAS_NUM_THREADS": "1"}
+    try:
+        with _one_at_a_time:
+            process = get_reusable_executor(1, timeout=60, env=quiet, initializer=_limit_memory)
+            process.submit(loadmat, io.BytesIO(content), variable_names=["groundTruth"]).result()
+    except Exception as cause:  # SciPy has no one class of error for a damaged file.
+        raise DataError(
+            f"{path}: damaged, or not a MATLAB file; replace it, or save it with -v7"
+        ) from cause
 
 
-def edge_settings(folder: Path) -> dict[str, str]:
-    """Return the settings that train on the edges in `folder`."""
-    ids = _open(folder).paired()
-    image_set = "train" if any(name.lower().startswith("train/") for name in ids) else "."
-    return {"dataset.edge_path": str(folder), "dataset.edge_set": image_set} if ids else {}
+_require_loadable = parsed_once(_try_loading, MAX_BYTES)
 
 
-def _open(root: Path) -> MaskFolder:
-    require_folder(root)
-    files = list(files_under(root))
-    # The official archive has a second, small copy of the layout, in `bench`.
-    root = next((found for found in edge_folders(files) if found.is_relative_to(root)), root)
-    return MaskFolder(root, (path for path in files if path.is_relative_to(root)), edges=True)
+def read_boundaries(path: Path) -> np.ndarray:
+    """Return (H, W) uint8: 255 × the mean of the annotators' `Boundaries`."""
+    _require_loadable(path)
+    variables = loadmat(io.BytesIO(read_bytes(path, MAX_BYTES)), variable_names=["groundTruth"])
+    try:
+        people = (p for cell in variables["groundTruth"].flat for p in np.ravel(cell))
+        drawn = np.stack([person["Boundaries"] > 0 for person in people])
+        if drawn.ndim != 3 or not drawn.size:
+            raise ValueError(drawn.shape)
+    except (LookupError, TypeError, ValueError) as cause:
+        raise DataError(
+            f"{path}: has no `groundTruth` whose annotators have `Boundaries` of one size; use "
+            "BSDS500's own files, or PNG images of the edges"
+        ) from cause
+    return np.rint(255 * drawn.mean(axis=0)).astype(np.uint8, order="C")
 
 
-class Bsds500(MaskSet):
-    """Its truth is 255 × the share of annotators who drew an edge. It is only trained on."""
+class Bsds500(SaliencySet):
+    """Its ground truth is 255 × the share of annotators who drew an edge."""
 
-    truth_name = "edge truth"
+    layout_class = EdgeLayout
     class_name = "edge"
     interpolation = cv2.INTER_AREA  # Picking pixels would break thin lines.
 
     def __init__(self, root: StrPath, image_set: str) -> None:
-        super().__init__(_open(Path(root).expanduser()), image_set)
+        root = Path(root).expanduser()
+        # The official archive has a second, small copy of the layout, in `bench`.
+        folders = edge_folders(files_under(root))
+        inner = [folder for folder in folders if folder.is_relative_to(root)]
+        super().__init__(inner[0] if inner else root, image_set)
         if not self.labelled:
             raise DataError(
-                f"{self.folder.root}: the pictures of {image_set!r} have no edge truth; put a "
+                f"{self.layout.root}: the images of {image_set!r} have no edge ground truth; put a "
                 ".mat or .png file of the same name for each under groundTruth/"
             )
 
@@ -60,21 +78,5 @@ class Bsds500(MaskSet):
     def from_config(cls, cfg: EasyDict, image_set: str) -> "Bsds500":
         return cls(cfg.dataset.edge_path, image_set)
 
-    @classmethod
-    def recognises(cls, files: Sequence[Path]) -> bool:
-        return bool(edge_folders(files))
-
-    @classmethod
-    def survey(cls, folder: Path, seed: int) -> Survey:
-        raise edges_alone(folder)
-
     def read_truth(self, path: Path) -> Mask:
-        if path.suffix.lower() == ".mat":
-            return Mask(read_boundaries(path))
-        return super().read_truth(path)
-
-    def evaluate(self, predictions: Iterable[tuple[int, Any]], out_dir: Path) -> Scores:
-        raise edges_alone(self.folder.root)
-
-    def report(self, scores: Scores) -> str:
-        return format_report(scores)
+        return Mask(read_boundaries(path)) if path.suffix.lower() == ".mat" else read_mask(path)

@@ -56,6 +56,7 @@ def inspect_set(imdb: IMDB) -> Findings:
             findings.sound.append(index)
             suspicions = [str(warning) for warning in result if isinstance(warning, Suspicion)]
             findings.suspect += suspicions[:1]
+    findings.faults += imdb.set_errors()
     if len(findings.suspect) <= MAX_SUSPECT_SHARE * len(imdb):
         findings.suspect.clear()
     return findings
@@ -70,7 +71,8 @@ def require_labelled(imdb: IMDB) -> IMDB:
 def require_sound(imdbs: Sequence[IMDB]) -> list[str]:
     """Raise the first fault in any of the sets; return their doubts."""
     findings = [inspect_set(imdb) for imdb in imdbs]
-    if faults := [fault for found in findings for fault in found.faults]:
+    faults = [fault for found in findings for fault in found.faults]
+    if faults:
         more = f" (`mxrepro check` lists {len(faults) - 1} more)" if len(faults) > 1 else ""
         raise DataError(faults[0] + more)
     return [doubt for found in findings for doubt in found.doubts]
@@ -93,6 +95,6 @@ def shared_pictures(training: Sequence[IMDB], held_out: Sequence[IMDB]) -> Itera
                 shared[first, number].append(path)
     for (first, number), paths in shared.items():
         yield (
-            f"{imdbs[number].image_set}: {len(paths)} of its pictures, such as {paths[0]}, are in "
+            f"{imdbs[number].image_set}: {len(paths)} of its images, such as {paths[0]}, are in "
             f"{imdbs[first].image_set} too, so its score will be too high"
         )

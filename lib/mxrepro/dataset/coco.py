@@ -1,25 +1,421 @@
-"""Sets of pictures with COCO JSON annotations."""
+"""Images with COCO JSON annotations, and COCO results files, as tools really write them."""
 
 import json
+import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PureWindowsPath
+from typing import Any, NamedTuple
 
 import numpy as np
-from easydict import EasyDict
 
 from mxrepro.config.schema import standard_classes
-from mxrepro.dataset import coco_folder
-from mxrepro.dataset.box_labels import Annotation, LabelledBox
-from mxrepro.dataset.box_set import BoxSet
-from mxrepro.dataset.coco_eval import format_report
-from mxrepro.dataset.coco_json import Instances
-from mxrepro.dataset.coco_protocol import FOUND, box_table, score_boxes
-from mxrepro.dataset.splits import Survey
+from mxrepro.dataset.boxes import MAX_COORDINATE, Annotation, BoxSet, LabelledBox, rotated_bounds
+from mxrepro.dataset.layout import Layout, Listing, role_of, without_ending
 from mxrepro.errors import DataError
-from mxrepro.structures import Boxes, Scores
-from mxrepro.utils.files import StrPath, atomic_write
-from mxrepro.utils.names import class_key
+from mxrepro.evaluation.coco import FOUND, TRUTH, box_table, format_report, score_boxes
+from mxrepro.structures import BACKGROUND, Boxes, Scores
+from mxrepro.utils.files import MEGABYTE, atomic_write, decode_text, parsed_once, read_bytes
+from mxrepro.utils.names import ClassNumbers, class_key
+
+logger = logging.getLogger(__name__)
+
+_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")
+_FILE_NAME = re.compile(r'"file_name"\s*:\s*("(?:[^"\\]|\\.){1,4096}")')
+MAX_BYTES = 2048 * MEGABYTE
+Id = int | str
+_FLAGS = {"0": False, "0.0": False, "false": False, "none": False, "": False}
+_FLAGS |= {"1": True, "1.0": True, "true": True}
+
+
+class ImageEntry(NamedTuple):
+    """`id` is as the file spells it, and `size` the width and height that it states."""
+
+    id: Id
+    file_name: str
+    size: tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Instances:
+    """`images` and `categories` are in the order of their ids.
+
+    `objects` holds TRUTH rows by image, whose `image` and `label` are places in those two.
+    `names` gives the class of each label, but for categories that only group others.
+    """
+
+    path: Path
+    images: list[ImageEntry]
+    categories: list[Id]
+    names: dict[int, str]
+    objects: np.ndarray
+    bounds: np.ndarray
+    labelled: bool
+
+    def objects_of(self, image: int) -> np.ndarray:
+        return self.objects[self.bounds[image] : self.bounds[image + 1]]
+
+
+def _without_outline(row: dict[str, Any]) -> dict[str, Any]:
+    # Outlines are most of an instances file, and would take gigabytes as Python lists.
+    outline = row.pop("segmentation", None)
+    # CVAT marks every object that was painted as a mask as a crowd, and adds these attributes.
+    attributes = row.get("attributes")
+    if isinstance(outline, dict) and isinstance(attributes, dict) and "occluded" in attributes:
+        row["iscrowd"] = attributes.get("is_crowd", 0)
+    return row
+
+
+def parse_json(content: bytes, path: Path) -> Any:
+    try:
+        return json.loads(content, object_hook=_without_outline)
+    except RecursionError as cause:
+        raise DataError(f"{path}: nested too deeply to be labels; check the path") from cause
+    except UnicodeDecodeError as cause:
+        raise DataError(f"{path}: not UTF-8 text (byte {cause.start}); save it as UTF-8") from cause
+    except ValueError as cause:
+        raise DataError(f"{path}: broken JSON ({cause}); repair it or export it again") from cause
+
+
+def json_rows(rows: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each object of a JSON list, after its place for messages."""
+    if not isinstance(rows, list):
+        raise DataError(f"{where} is missing or is no list; export the labels again")
+    for place, row in enumerate(rows):
+        if not isinstance(row, dict):
+            raise DataError(f"{where}[{place}] is {row!r:.60}; give an object with named fields")
+        yield f"{where}[{place}]", row
+
+
+def to_number(value: Any) -> float:
+    """Return NaN for anything but a number, which may be in quotes."""
+    try:
+        return math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def _key(value: Any) -> Id | None:
+    """Return an id in the one form that 7, 7.0 and "7" share, or None if it is no id."""
+    if isinstance(value, str):
+        return int(value) if value.isdecimal() and len(value) < 100 else value
+    whole = type(value) is int or (isinstance(value, float) and value.is_integer())
+    return int(value) if whole else None
+
+
+def _by_id(rows: Any, where: str, text_field: str) -> list[dict[str, Any]]:
+    """Return rows in the order of their ids. Each must have its own, and a `text_field`."""
+    found: dict[Id, dict[str, Any]] = {}
+    for place, row in json_rows(rows, where):
+        key = _key(row.get("id"))
+        text = row.get(text_field)
+        if key is None or found.setdefault(key, row) != row:
+            raise DataError(f"{place}: id is {row.get('id')!r:.40}; give each its own number")
+        if not isinstance(text, str | int) or not str(text).strip():
+            raise DataError(f"{place}: {text_field} is {text!r:.40}; give one")
+    return [found[key] for key in sorted(found, key=lambda key: (isinstance(key, str), key))]
+
+
+class _BoxReader:
+    """Reads what an annotation and a detection share, given the ids of the file `truth`."""
+
+    def __init__(self, truth: Path, images: list[ImageEntry], categories: list[Id]) -> None:
+        self.truth = truth
+        self.places: dict[str, Mapping[Any, int | None]] = {
+            "image_id": {_key(image.id): n for n, image in enumerate(images)},
+            "category_id": {_key(category): n for n, category in enumerate(categories)},
+        }
+
+    def _place(self, where: str, row: Mapping[str, Any], field: str) -> int:
+        place = self.places[field].get(_key(row.get(field)))
+        if place is None:
+            by_name = _key(row.get(field)) in self.places[field]
+            fix = "name it here as it is named there" if by_name else "give one of its ids"
+            raise DataError(
+                f"{where}: {field} is {row.get(field)!r:.40}, which {self.truth.name} does not "
+                f"list; {fix}"
+            )
+        return place
+
+    def __call__(self, where: str, row: Mapping[str, Any]) -> tuple[int, int, list[float]]:
+        written = row.get("bbox")
+        box = [to_number(value) for value in written] if isinstance(written, list) else []
+        if len(box) != 4 or not all(abs(v) < MAX_COORDINATE for v in box) or min(box[2:]) < 0:
+            raise DataError(
+                f"{where}: bbox is {written!r:.80}; give [x, y, width, height] in pixels, with no "
+                "negative size"
+            )
+        # CVAT keeps a rotated box unturned, with its angle among the attributes.
+        attributes = row.get("attributes")
+        rotation = attributes.get("rotation") if isinstance(attributes, dict) else None
+        if rotation:
+            if not math.isfinite(to_number(rotation)):
+                raise DataError(f"{where}: the rotation is {rotation!r:.40}; give degrees")
+            box = rotated_bounds(box, to_number(rotation))
+        return self._place(where, row, "image_id"), self._place(where, row, "category_id"), box
+
+
+def _objects(rows: Any, where: str, read_box: _BoxReader) -> Iterator[tuple[Any, ...]]:
+    for place, row in json_rows(rows, where):
+        image, label, box = read_box(place, row)
+        area = box[2] * box[3] if row.get("area") in (None, "") else to_number(row["area"])
+        if not 0 <= area < math.inf:
+            raise DataError(f"{place}: area is {row['area']!r:.40}; give pixels, or leave it out")
+        crowd = _FLAGS.get(str(row.get("iscrowd")).lower())
+        if crowd is None:
+            raise DataError(f"{place}: iscrowd is {row['iscrowd']!r:.40}; give 0 or 1")
+        yield image, label, box, area, crowd
+
+
+def _refuse_fractions(table: np.ndarray, path: Path) -> None:
+    boxes = table["xywh"]
+    if (boxes[:, 2:] % 1).any() and boxes.max() <= 1:
+        raise DataError(
+            f"{path}: its boxes, such as {boxes[0].tolist()}, are in fractions of the image; "
+            "give pixels"
+        )
+
+
+def _names(categories: list[dict[str, Any]], used: set[int]) -> dict[int, str]:
+    # Roboflow lists the project as a category of its own, above the real ones.
+    parents = {str(row.get("supercategory")): row for row in categories}
+    names: dict[int, str] = {}
+    taken = set()
+    for label, row in enumerate(categories):
+        name = " ".join(str(row["name"]).split())
+        heading = parents.get(str(row["name"]), row) is not row
+        if label in used or not (heading or name in (BACKGROUND, "_background_")):
+            repeated = class_key(name) in taken or name == BACKGROUND
+            names[label] = f"{name} ({row['id']})" if repeated else name
+            taken.add(class_key(name))
+    return names
+
+
+def _instances(content: bytes, path: Path) -> Instances:
+    document = parse_json(content, path)
+    if not isinstance(document, dict):
+        raise DataError(f"{path}: has no `images`; give an instances file, not a list of results")
+    labelled = document.get("annotations") is not None
+    images = []
+    for row in _by_id(document.get("images"), f"{path}: images", "file_name"):
+        size = to_number(row.get("width")), to_number(row.get("height"))
+        images.append(ImageEntry(row["id"], str(row["file_name"]), size))
+    if not images:
+        raise DataError(f"{path}: `images` is empty; export a set that has images")
+    listed = document.get("categories", None if labelled else [])
+    categories = _by_id(listed, f"{path}: categories", "name")
+    ids = [row["id"] for row in categories]
+    rows = document["annotations"] if labelled else []
+    read_box = _BoxReader(path, images, ids)
+    objects = np.fromiter(_objects(rows, f"{path}: annotations", read_box), TRUTH)
+    _refuse_fractions(objects, path)
+    objects = objects[np.argsort(objects["image"], kind="stable")]
+    bounds = np.searchsorted(objects["image"], np.arange(len(images) + 1))
+    names = _names(categories, set(objects["label"].tolist()))
+    return Instances(path, images, ids, names, objects, bounds, labelled)
+
+
+read_instances = parsed_once(_instances, MAX_BYTES)
+
+
+def _own_places(document: Any, path: Path, truth: Instances) -> dict[str, dict[Any, int | None]]:
+    """Return the places in `truth` of the ids of a results file that has tables of its own."""
+    places: dict[str, dict[Any, int | None]] = {}
+    if document.get("categories"):
+        numbers = ClassNumbers(truth.names.items())
+        rows = _by_id(document["categories"], f"{path}: categories", "name")
+        places["category_id"] = {_key(row["id"]): numbers.get(str(row["name"])) for row in rows}
+    images = json_rows(document.get("images") or [], f"{path}: images")
+    if any("file_name" in row for _, row in images):
+        stems = [_stem(image.file_name) for image in truth.images]
+        uses = Counter(stems)
+        by_name = {stem: place for place, stem in enumerate(stems) if uses[stem] == 1}
+        by_name |= {image.file_name: place for place, image in enumerate(truth.images)}
+        places["image_id"] = {
+            _key(row["id"]): by_name.get(row["file_name"], by_name.get(_stem(row["file_name"])))
+            for row in _by_id(document["images"], f"{path}: images", "file_name")
+        }
+    return places
+
+
+def _stem(file_name: object) -> str:
+    return class_key(without_ending(PureWindowsPath(str(file_name)).name))
+
+
+def read_results(path: Path, truth: Instances) -> np.ndarray:
+    """Return the FOUND rows of a results file, numbered as the objects of `truth` are.
+
+    If it is a whole COCO file, its images and categories are matched to the truth's by name.
+    """
+    document = parse_json(read_bytes(path, MAX_BYTES), path)
+    read_box = _BoxReader(truth.path, truth.images, truth.categories)
+    if isinstance(document, dict):
+        read_box.places |= _own_places(document, path, truth)
+        document = document.get("annotations")
+
+    def detections() -> Iterator[tuple[Any, ...]]:
+        for place, row in json_rows(document, f"{path}: results"):
+            score = to_number(row.get("score"))
+            if not math.isfinite(score):
+                raise DataError(f"{place}: score is {row.get('score')!r:.40}; give a number")
+            image, label, box = read_box(place, row)
+            yield image, label, box, box[2] * box[3], score
+
+    found = np.fromiter(detections(), FOUND)
+    _refuse_fractions(found, path)
+    return found
+
+
+def score_files(truth: Path, results: Path) -> Scores:
+    """Score a results file against every image of an instances file."""
+    instances = read_instances(truth)
+    if not instances.labelled:
+        raise DataError(f"{truth}: has no annotations; give an instances file that has")
+    return score_boxes(instances.objects, read_results(results, instances), instances.names)
+
+
+class Entry(NamedTuple):
+    """The image at `place` in a file."""
+
+    file: Instances
+    place: int
+
+    def content(self) -> list[tuple[str, list[float], bool]]:
+        rows = self.file.objects_of(self.place)
+        return [(self.file.names[r["label"]], r["xywh"].tolist(), r["crowd"]) for r in rows]
+
+
+def _images_named(path: Path) -> Iterator[str]:
+    """Yield the images in what looks like a COCO file, which is too large to parse for this."""
+    if path.name.lower().startswith(_OTHER_TASKS):
+        return
+    with suppress(DataError, ValueError):
+        text = decode_text(read_bytes(path, MAX_BYTES), path)
+        if re.search(r'"images"\s*:\s*\[', text):
+            yield from (json.loads(found[1]) for found in _FILE_NAME.finditer(text))
+
+
+class CocoLayout(Layout):
+    """Images and COCO files, at any depth. One file labels many images, so none is paired."""
+
+    label_name = "entry in a JSON file"
+    lists_have_names = False
+
+    @cached_property
+    def _json_files(self) -> list[Path]:
+        return [path for path in self.ending(".json") if path.is_relative_to(self.label_root)]
+
+    @cached_property
+    def files(self) -> list[Path]:
+        """The COCO files that name some image of the folder."""
+        return [path for path in self._json_files if any(map(self.is_known, _images_named(path)))]
+
+    def count_labelled(self) -> int:
+        named = sum(self.is_known(name) for path in self.files for name in _images_named(path))
+        return min(named, len(self.inputs))  # Several files may name one image.
+
+    def _names(self, path: Path) -> tuple[str, str, str]:
+        """Return what a file's set is called: by the file, by its folder, and by its path."""
+        folder = self.folder_of(path)
+        names = [name for name in folder if not re.fullmatch("(?i)annotations?|labels", name)]
+        stem = re.sub("(?i)^(instances|image_info)_", "", path.stem)
+        return stem, "".join(names[-1:]), "/".join([*folder, path.name])
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Path]]:
+        ways: list[dict[str, list[Path]]] = [defaultdict(list) for _ in range(3)]
+        for path in self._json_files:
+            for way, name in zip(ways, self._names(path), strict=True):
+                way[class_key(name)].append(path)
+        return ways[2] | ways[1] | ways[0]
+
+    def _called(self, name: str) -> list[Path]:
+        """Return the files of a set. A lone one may be broken: reading it will say how."""
+        paths = self._by_name.get(class_key(name), [])
+        return [path for path in paths if len(paths) == 1 or any(_images_named(path))]
+
+    def _set_name(self, path: Path) -> str:
+        """Return the name that opens a file, and tells its role if one does."""
+        names = sorted(filter(None, self._names(path)), key=lambda name: not role_of(name))
+        return next((name for name in names if self._called(name) == [path]), str(path))
+
+    def stated_sets(self) -> Iterator[tuple[str, str]]:
+        for path in self.files:
+            role = next(filter(None, map(role_of, self._names(path)[:2])), "")
+            if role and len(read_instances(path).objects):
+                yield role, self._set_name(path)
+
+    def find_set(self, name: str) -> Listing:
+        """Find a set, and keep the entry of each of its images in `set_entries`."""
+        if name.lower().endswith(".txt"):
+            listing = super().find_set(name)
+            self.set_entries = self.entries_of(listing.ids)
+            return listing
+        paths = self._called(name)
+        if len(paths) > 1:
+            raise DataError(f"{name!r} could be {paths[0]} or {paths[1]}; give the set's path")
+        if not paths and not name.lower().endswith(".json"):
+            raise self.no_such_set(name, [self._set_name(path) for path in self.files] or ["none"])
+        path = paths[0] if paths else Path(name).expanduser()
+        self.set_entries = self.entries(path)
+        return Listing(path, list(self.set_entries))
+
+    def entries(self, path: Path) -> dict[str, Entry]:
+        """Return a file's images by id. One that is missing keeps its `file_name`."""
+        file = read_instances(path)
+        written = [image.file_name for image in file.images]
+        entries: dict[str, Entry] = {}
+        for place, name in enumerate(self.locate(written, path, self._names(path)[0])):
+            first = entries.setdefault(name, Entry(file, place)).place
+            if first != place:
+                raise DataError(
+                    f"{path}: the images {written[first]!r:.80} and {written[place]!r:.80} share "
+                    f"the name {name!r:.80}; rename or remove one"
+                )
+        return entries
+
+    def entries_of(self, ids: Iterable[str]) -> dict[str, Entry]:
+        """Return the entry of each of `ids` that has one, from whichever file labels it."""
+        wanted = set(ids)
+        found: dict[str, Entry] = {}
+        for path in sorted(self.files, key=lambda path: not read_instances(path).labelled):
+            entries = self.entries(path)
+            for name in sorted(wanted.intersection(entries)):
+                entry = entries[name]
+                first = found.setdefault(name, entry)
+                is_second = entry is not first and entry.file.labelled
+                if is_second and entry.content() != first.content():
+                    raise DataError(
+                        f"{first.file.path} and {path} label {name!r:.80} differently; move one "
+                        "of them away, or name it as the set"
+                    )
+        return found
+
+    @cached_property
+    def _labelled(self) -> dict[str, Entry]:
+        paths = [path for path in self.files if len(read_instances(path).objects)]
+        return {name: entry for path in paths for name, entry in self.entries(path).items()}
+
+    def labelled_ids(self) -> list[str]:
+        return [name for name in self._labelled if name in self.inputs]
+
+    def classes_in(self, name: str) -> list[str]:
+        return [class_name for class_name, _, _ in self._labelled[name].content()]
+
+    def settings(self, objects: Counter[str]) -> dict[str, Any]:
+        missing = [name for name in self._labelled if name not in self.inputs]
+        if missing:
+            logger.warning("left out %d missing images, such as %s", len(missing), missing[0])
+        classes: dict[str, str] = {}
+        for file in dict.fromkeys(entry.file for entry in self._labelled.values()):
+            for name in file.names.values():
+                classes.setdefault(class_key(name), name)
+        return {"dataset.classes": list(classes.values())}
 
 
 class Coco(BoxSet):
@@ -29,89 +425,46 @@ class Coco(BoxSet):
     Crowds are the `difficult` objects, so they are not trained on.
     """
 
+    layout_class = CocoLayout
+    layout: CocoLayout
+
     def __init__(
-        self,
-        image_set: str,
-        data_path: StrPath,
-        *,
-        classes: Sequence[str] | None = None,
-        exif: str = "auto",
+        self, image_set: str, data_path: Path, classes: Sequence[str] = (), **options: Any
     ) -> None:
-        folder = coco_folder.CocoFolder(Path(data_path).expanduser())
-        if image_set.lower().endswith(".txt"):
-            list_file = Path(image_set).expanduser()
-            listed = folder.read_list(list_file)
-            self._entries = folder.listed(listed)
-        else:
-            list_file = folder.find_set(image_set)
-            self._entries = folder.entries(list_file)
-            listed = list(self._entries)
-        classes = classes or standard_classes()["coco"]
-        super().__init__(image_set, folder, list_file, listed, classes, exif)
-        files = dict.fromkeys(entry.file for entry in self._entries.values())
-        self._labels_in = {file: self._match_classes(file) for file in files}
+        super().__init__(image_set, data_path, classes or standard_classes()["coco"], **options)
+        self._entries = self.layout.set_entries
+        # Our label of each category of each file, or 0.
+        self._labels_in = {}
+        for file in dict.fromkeys(entry.file for entry in self._entries.values()):
+            names = (file.names.get(place, "") for place in range(len(file.categories)))
+            self._labels_in[file] = np.array([self.numbers.get(name) or 0 for name in names], int)
+        self.labelled = any(file.labelled for file in self._labels_in)
 
-    @classmethod
-    def from_config(cls, cfg: EasyDict, image_set: str) -> "Coco":
-        data = cfg.dataset
-        return cls(image_set, data.dataset_path, classes=data.classes, exif=data.exif)
-
-    @classmethod
-    def recognises(cls, files: Sequence[Path]) -> bool:
-        return coco_folder.holds_coco(files)
-
-    @classmethod
-    def survey(cls, folder: Path, seed: int) -> Survey:
-        return coco_folder.survey(folder, seed)
-
-    def _match_classes(self, file: Instances) -> np.ndarray:
-        """Return our label of each of a file's categories, or 0."""
-        labels = np.zeros(len(file.categories), int)
-        named = np.array([self._numbers.get(class_key(name), 0) for name in file.names.values()])
-        in_order = np.arange(1, len(self.classes))
-        # Darknet spells a few of COCO's classes as VOC does, but keeps them in their places.
-        if len(named) == len(in_order) and 2 * (named == in_order).sum() > len(named):
-            named = in_order if (named == in_order)[named > 0].all() else named
-        labels[list(file.names)] = named
-        return labels
-
-    @property
-    def labelled(self) -> bool:
-        return any(file.labelled for file in self._labels_in)
-
-    def _entry(self, index: int) -> coco_folder.Entry:
+    def _entry(self, index: int) -> Entry:
         entry = self._entries.get(self.ids[index])
         if not entry or entry.file.labelled != self.labelled:
             raise DataError(
-                f"{self.list_file}: {self.ids[index]!r:.80} is labelled by no JSON file in "
-                f"{self.folder.root}; add it to one, or remove the line"
+                f"{self.listing.source}: {self.ids[index]!r:.80} is labelled by no JSON file in "
+                f"{self.layout.label_root}; add it to one, or remove the line"
             )
         return entry
 
-    def stated_name(self, index: int) -> str:
-        file, place = self._entry(index)
-        return file.pictures[place].file_name
-
-    def annotation(self, index: int) -> tuple[str, Annotation]:
-        file, place = self._entry(index)
-        picture, rows = file.pictures[place], file.objects_of(place)
-        where = f"{file.path}, image {picture.file_name!r:.80}"
-        objects, doubts = [], []
-        for category, box, crowd in zip(
-            *(rows[column].tolist() for column in ("label", "xywh", "crowd")), strict=True
-        ):
+    def annotation(self, index: int) -> Annotation:
+        entry = self._entry(index)
+        image = entry.file.images[entry.place]
+        where = f"{entry.file.path}, image {image.file_name!r:.80}"
+        objects, warnings = [], []
+        for name, box, crowd in entry.content():
             x, y, width, height = box
             if not (width and height):
-                doubts.append(f"{where}: the box {box} has no area and is not trained on")
+                warnings.append(f"{where}: the box {box} has no area and is not trained on")
                 continue
             # Parity (DCN lib/dataset/coco.py): the far corner is inside, and fractions are cut
             # off. The nudge is for tools that reach 10 from a percentage as 9.999999999.
             corners = x, y, x + max(width - 1, 0), y + max(height - 1, 0)
             bbox = tuple(math.floor(value + 1e-9) + 1 for value in corners)
-            label = self._labels_in[file][category]
-            name = self.classes[label] if label else file.names[category]
-            objects.append(LabelledBox(name, crowd, bbox, tuple(box)))
-        return where, Annotation(picture.file_name, picture.size, objects, doubts, "its size")
+            objects.append(LabelledBox(name, bool(crowd), bbox, tuple(box)))
+        return Annotation(where, objects, image.size, image.file_name, warnings)
 
     def evaluate(self, predictions: Iterable[tuple[int, Boxes]], out_dir: Path) -> Scores:
         entries = [self._entry(index) for index in range(len(self))]
@@ -120,7 +473,8 @@ class Coco(BoxSet):
         found = {}
         for index, boxes in predictions:
             rows = box_table(FOUND, boxes.xyxy.astype(float), label=boxes.labels)
-            rows["xywh"], rows["score"] = rows["xywh"].round(2), boxes.scores.astype(float).round(5)
+            rows["xywh"] = rows["xywh"].round(2)
+            rows["score"] = boxes.scores.astype(float).round(5)
             rows["area"] = rows["xywh"][:, 2:].prod(axis=1)
             found[index] = rows
         path = out_dir / "results" / f"detections_{self.folder_name(self.image_set)}_results.json"
@@ -128,17 +482,17 @@ class Coco(BoxSet):
         with atomic_write(path) as out:
             out.write(b"[")
             for count, row in enumerate(self._results((i, found[i]) for i in order)):
-                out.write(b",\n" * bool(count) + json.dumps(row).encode())
+                out.write((b",\n" if count else b"") + json.dumps(row).encode())
             out.write(b"]\n")
         if not self.labelled:
-            return self._unscored(path)
+            return self.unscored(path)
         truth = []
         for number, index in enumerate(order):
-            self.truth(index)  # An object of an unknown class is a fault here too.
+            self.truth(index)  # An object of an unknown class is an error here too.
             file, place = entries[index]
             objects = file.objects_of(place).copy()
             objects["label"] = self._labels_in[file][objects["label"]]
-            objects["picture"] = found[index]["picture"] = number
+            objects["image"] = found[index]["image"] = number
             truth.append(objects)
         names = dict(enumerate(self.classes[1:], 1))
         return score_boxes(np.concatenate(truth), np.concatenate([*found.values()]), names)
@@ -153,10 +507,11 @@ class Coco(BoxSet):
         for index, rows in found:
             file, place = self._entry(index)
             # The ids of different files clash.
-            image = file.pictures[place].id if len(categories) == 1 else self.ids[index]
+            image = file.images[place].id if len(categories) == 1 else self.ids[index]
             columns = (rows[name].tolist() for name in ("label", "xywh", "score"))
             for label, box, score in zip(*columns, strict=True):
-                if (category := categories[file].get(label)) is not None:
+                category = categories[file].get(label)
+                if category is not None:
                     yield {"image_id": image, "category_id": category, "bbox": box, "score": score}
 
     def report(self, scores: Scores) -> str:

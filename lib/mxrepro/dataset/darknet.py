@@ -1,102 +1,267 @@
-"""Sets of pictures with Darknet's text labels, which other tools call the YOLO format."""
+"""Images with Darknet's text labels, which other tools call the YOLO format."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from easydict import EasyDict
-
-from mxrepro.dataset import darknet_folder
-from mxrepro.dataset.box_labels import Annotation, LabelledBox, unknown_turn
-from mxrepro.dataset.box_pairs import PairedSet
-from mxrepro.dataset.darknet_files import read_labels
-from mxrepro.dataset.darknet_folder import DarknetFolder
-from mxrepro.dataset.splits import Survey
-from mxrepro.errors import DataError, MxreproError
-from mxrepro.utils.files import StrPath
+from mxrepro.dataset.boxes import Annotation, BoxSet, LabelledBox, unknown_orientation, whole_pixels
+from mxrepro.dataset.layout import ROLES, Layout
+from mxrepro.dataset.rows import MAX_FILE_BYTES, Row, TextFile, split_fields, to_numbers
+from mxrepro.dataset.splits import nearest_file, read_data_yaml
+from mxrepro.errors import DataError
 from mxrepro.utils.names import class_key
 from mxrepro.utils.picture_file import read_header
 
+logger = logging.getLogger(__name__)
 
-class DarknetSet(PairedSet):
-    """The set `image_set` of the data in `data_path`. Label 0 is the first of `classes`."""
+MAX_CLASSES = 100_000
+# Tools let a box stick out of the image a little; a value beyond this is in pixels.
+_MAX_FRACTION = 1.5
+_COLUMNS = "a row is class, centre x, centre y, width, height"
+_NAMES_FILE = re.compile(r"(?i)(classes|(class_?)?names|labels)\.txt|.*\.(names|labels)")
+_NAMES_TITLE = re.compile(r"(?i)classes|names|labels|class[ _]?names?")
+_NUMBERED_NAME = re.compile(r"(\d+)\s*[:,;\s]\s*(\S.*)")
 
-    folder: DarknetFolder
 
-    def __init__(
-        self,
-        image_set: str,
-        data_path: StrPath,
-        classes: Sequence[str],
-        *,
-        exif: str = "auto",
-        ap_method: str = "auto",
-    ) -> None:
-        folder = DarknetFolder(Path(data_path).expanduser())
-        super().__init__(image_set, folder, *folder.find_set(image_set), classes, exif)
-        self.use_07_metric = ap_method != "area"
+class Label(NamedTuple):
+    """`box` is the centre's x and y, the width and the height, as fractions of the image's."""
 
-    @classmethod
-    def from_config(cls, cfg: EasyDict, image_set: str) -> "DarknetSet":
-        data = cfg.dataset
-        options = {"exif": data.exif, "ap_method": data.ap_method}
-        return cls(image_set, data.dataset_path, data.classes, **options)
+    where: str
+    number: int
+    box: tuple[float, ...]
 
-    @classmethod
-    def recognises(cls, files: Sequence[Path]) -> bool:
-        # Other formats name text files after pictures too, so the rows must tell.
-        for path in DarknetFolder.label_files(files):
-            with suppress(DataError):
-                if read_labels(path):
-                    return True
-        return False
 
-    @classmethod
-    def survey(cls, folder: Path, seed: int) -> Survey:
-        return darknet_folder.survey(folder, seed)
+def _check_header(header: Row) -> None:
+    if re.search(r"(?i)[xy]_?(min|max)|\b(x2|left)\b", header.text) and "y3" not in header.text:
+        raise DataError(f"{header.where}: the columns are {header.text!r:.80}, but {_COLUMNS}")
 
-    def annotation(self, index: int) -> tuple[Path, Annotation]:
-        if not self.labelled:
-            return self.list_file, Annotation("", None, [])
-        header, path = read_header(self.source(index)), self.label_file(index)
-        rows = read_labels(path)
-        # Fractions fit a photo whichever way up it is.
-        if rows and header.orientation != 1 and self.exif == "auto":
-            raise unknown_turn(path, header)
-        size = (header.width, header.height) if self.exif == "stored" else header.upright_size
-        objects, doubts = [], []
-        for line, label, box in rows:
-            if label + 1 >= len(self.classes):
+
+def read_labels(path: Path, key_points: bool = False) -> list[Label]:
+    """Read boxes, and outlines as the boxes around them. `key_points` after a box are skipped."""
+    labels = []
+    for row in TextFile.read(path).rows(_check_header):
+        fields = split_fields(row.text.partition("#")[0])
+        number, *box = to_numbers(fields[:5] if key_points else fields) or [0.0]
+        is_outline = len(box) >= 6 and len(box) % 2 == 0 and max(map(abs, box)) <= _MAX_FRACTION
+        if is_outline:
+            xs, ys = box[::2], box[1::2]
+            width, height = max(xs) - min(xs), max(ys) - min(ys)
+            box = [min(xs) + width / 2, min(ys) + height / 2, width, height]
+        if len(box) != 4:
+            raise row.unreadable(f"{_COLUMNS}, or class and an outline; no score or key points")
+        if not (0 <= number < MAX_CLASSES and number.is_integer()):
+            raise DataError(f"{row.where}: the class is {fields[0]!r:.40}; give its number, from 0")
+        if max(map(abs, box)) > _MAX_FRACTION or min(box[2:]) < 0:
+            raise DataError(
+                f"{row.where}: the box is {box}; give its centre and size as fractions of the "
+                "image's size, from 0 to 1"
+            )
+        labels.append(Label(row.where, int(number), tuple(box)))
+    return labels
+
+
+def read_names(path: Path) -> list[str]:
+    """Return the class names in a text file or in Ultralytics' YAML, if it has any.
+
+    A repeated name, such as `dont_show` for each unused class, becomes `dont_show (2)`.
+    """
+    is_yaml = path.suffix.lower() in (".yaml", ".yml")
+    names = []
+    uses: Counter[str] = Counter()
+    for written in _yaml_names(path) if is_yaml else _listed_names(path):
+        name = " ".join(written.split())
+        uses[class_key(name)] += 1
+        count = uses[class_key(name)]
+        names.append(name if count == 1 else f"{name} ({count})")
+    return names
+
+
+def _listed_names(path: Path) -> list[str]:
+    lines = [line for _, line in TextFile.read(path).lines()]
+    # A class may be called # itself, as in a set of characters.
+    lines = [line for line in lines if not re.match(r"#\W*\w", line)]
+    if len(lines) == 1 and not _NUMBERED_NAME.fullmatch(lines[0]):
+        lines = re.split(r"[,;\t]", lines[0].strip(",;"))
+    names = [line.rstrip(",;\t ").strip().strip('"') or line for line in lines]
+    if len(names) > 1 and _NAMES_TITLE.fullmatch(names[0]):
+        del names[0]
+    matches = filter(None, map(_NUMBERED_NAME.fullmatch, names))
+    numbered = {int(match[1][:9]): match[2] for match in matches}
+    if sorted(numbered) == list(range(len(names))):
+        return [numbered[number] for number in range(len(names))]
+    return names
+
+
+def _yaml_names(path: Path) -> list[str]:
+    names = read_data_yaml(path).get("names") or []
+    if isinstance(names, dict):
+        names = [names.get(str(number)) for number in range(len(names))]
+    if not isinstance(names, list) or not all(isinstance(n, str) and n.strip() for n in names):
+        raise DataError(f"{path}: names is {names!r:.80}; list them, or number them from 0")
+    return names
+
+
+def read_data(path: Path) -> dict[str, str]:
+    """Return the `key = value` lines of a `.data` file. Other programs use that ending too."""
+    if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+        return {}
+    file = TextFile.read(path)
+    if not re.search(rb"(?i)(train|valid|names)\s*=", file.content.replace(b"\0", b"")):
+        return {}
+    pairs = (re.split(r"(?:^|\s)#", line)[0].partition("=") for _, line in file.lines())
+    return {key.strip().lower(): value.strip().strip("\"'") for key, _, value in pairs if value}
+
+
+class DarknetLayout(Layout):
+    label_suffixes = frozenset({".txt"})
+    recipe_classes: Sequence[str] = ()
+
+    def is_label(self, path: Path) -> bool:
+        """Other formats name text files after images too, so the rows must tell."""
+        try:
+            rows = list(islice(TextFile.read(path).rows(), 20))
+        except DataError:
+            return False
+        for row in rows:
+            values = to_numbers(split_fields(row.text.partition("#")[0]))
+            fractions = len(values) >= 5 and max(values[1:5]) <= _MAX_FRACTION and min(values) > -1
+            if len(values) == 5 or (fractions and max(values[1:]) <= 2):
+                return True
+        return not rows
+
+    @cached_property
+    def _data(self) -> tuple[Path, dict[str, str]]:
+        """The `.data` file that refers to files of this folder, if any, and its content."""
+        found = {path: read_data(path) for path in self.ending(".data")}
+        for key in ("train", "names"):
+            usable = [p for p, data in found.items() if nearest_file(self, data.get(key, ""), p)]
+            if len(usable) > 1:
+                raise DataError(f"{usable[0]} and {usable[1]} both list sets; move one away")
+            if usable:
+                return usable[0], found[usable[0]]
+        return self.root, {}
+
+    @cached_property
+    def _data_lists(self) -> dict[str, Path]:
+        path, data = self._data
+        lists = {}
+        for key in ("train", "valid", "test"):
+            found = nearest_file(self, data.get(key, ""), path)
+            if found:
+                lists[key] = found
+            elif data.get(key):
+                logger.warning("%s: its %s list %r is not in %s", path, key, data[key], self.root)
+        return lists
+
+    @cached_property
+    def lists(self) -> dict[str, Path]:
+        return super().lists | self._data_lists
+
+    def stated_sets(self) -> Iterator[tuple[str, str]]:
+        return ((ROLES[name], name) for name in self._data_lists)
+
+    @cached_property
+    def has_key_points(self) -> bool:
+        return any("kpt_shape" in read_data_yaml(path) for path in self.ending(".yaml", ".yml"))
+
+    @cached_property
+    def _names_files(self) -> dict[Path, list[str]]:
+        """The class names by file: those that the `.data` file points to, or else all."""
+        data_file, data = self._data
+        named = nearest_file(self, data.get("names", ""), data_file)
+        if named:
+            names = read_names(named)
+            count = data.get("classes", "")
+            if count.isdecimal() and count.lstrip("0") != str(len(names)):
                 raise DataError(
-                    f"{path}, line {line}: the class is {label}, but the {len(self.classes) - 1} "
-                    "classes are numbered from 0; correct it, or add its name to dataset.classes"
+                    f"{data_file}: classes is {count:.20}, but {named} has {len(names)} names; "
+                    "correct one of them"
                 )
-            if not (box[2] and box[3]):
-                doubts.append(f"{path}, line {line}: the box {box} has no area and is left out")
+            return {named: names}
+        paths = [path for path in self.others if _NAMES_FILE.fullmatch(path.name)]
+        found = {path: read_names(path) for path in paths + self.ending(".yaml", ".yml")}
+        return {path: names for path, names in found.items() if names}
+
+    @cached_property
+    def _names_by_folder(self) -> dict[Path, list[str]]:
+        """The class names of each folder of labels. labelImg numbers each folder's on its own."""
+        folders = dict.fromkeys(self.labels[name][0].parent for name in self.labelled_ids())
+        own = {path.parent: names for path, names in self._names_files.items()}
+        if len(own) == len(self._names_files) and folders.keys() <= own.keys():
+            return {folder: own[folder] for folder in folders}
+        # Darknet's own folder has coco.names and voc.names, of which a recipe means one.
+        files = list(self._names_files.items())
+        wanted = {*map(class_key, self.recipe_classes)}
+        files = [file for file in files if {*map(class_key, file[1])} == wanted] or files
+        by_length = sorted(files, key=lambda file: -len(file[1]))
+        first, longest = by_length[0] if by_length else (self.root, [])
+        for path, names in by_length[1:]:
+            if [*map(class_key, names)] != [*map(class_key, longest[: len(names)])]:
+                raise DataError(f"{first} and {path} name different classes; move one away")
+        return dict.fromkeys(folders, longest)
+
+    def names_for(self, label_file: Path) -> list[str]:
+        return self._names_by_folder.get(label_file.parent, [])
+
+    def classes_in(self, name: str) -> list[str]:
+        path = self.label_file(name)
+        names = dict(enumerate(self.names_for(path)))
+        labels = read_labels(path, self.has_key_points)
+        return [names.get(label.number, f"class{label.number}") for label in labels]
+
+    def settings(self, objects: Counter[str]) -> dict[str, Any]:
+        classes = {class_key(n): n for names in self._names_by_folder.values() for n in names}
+        if classes:
+            return {"dataset.classes": list(classes.values())}
+        logger.warning("%s has no classes.txt: name the classes in the recipe", self.root)
+        count = max(int(name.removeprefix("class")) for name in objects) + 1
+        return {"dataset.classes": [f"class{number}" for number in range(count)]}
+
+
+def _are_numbers(names: Sequence[str]) -> bool:
+    return all(re.fullmatch(rf"(class_?)?{number}", name) for number, name in enumerate(names))
+
+
+class DarknetSet(BoxSet):
+    """The names file tells each number's class. Without one, 0 is the first of `classes`."""
+
+    layout_class = DarknetLayout
+    layout: DarknetLayout
+
+    def _names_for(self, path: Path) -> list[str]:
+        self.layout.recipe_classes = self.classes[1:]
+        names = self.layout.names_for(path)
+        # Numbers in place of names, in the file or in the recipe, can only be matched by place.
+        by_place = _are_numbers(names) or _are_numbers(self.classes[1:])
+        return self.classes[1:] if by_place and not any(map(self.numbers.get, names)) else names
+
+    def annotation(self, index: int) -> Annotation:
+        header = read_header(self.source(index))
+        path = self.truth_file(index)
+        labels = read_labels(path, self.layout.has_key_points)
+        # Fractions fit an image whichever way up it is.
+        if labels and header.orientation != 1 and self.exif == "auto":
+            raise unknown_orientation(path, header)
+        across, down = header[:2] if self.exif == "stored" else header.upright_size
+        names = self._names_for(path)
+        objects, warnings = [], []
+        for where, number, box in labels:
+            if number >= len(names):
+                raise DataError(
+                    f"{where}: the class is {number}, but the {len(names)} classes are numbered "
+                    "from 0; correct it, or add its name to the names file and to dataset.classes"
+                )
+            x, y, width, height = box
+            if not (width and height):
+                warnings.append(f"{where}: the box {box} has no area and is left out")
                 continue
-            x1, y1 = (round((box[n] - box[n + 2] / 2) * size[n]) + 1 for n in (0, 1))
-            x2, y2 = (round((box[n] + box[n + 2] / 2) * size[n]) for n in (0, 1))
-            corners = x1, y1, max(x1, x2), max(y1, y2)
-            objects.append(LabelledBox(self.classes[label + 1], False, corners, box))
-        return path, Annotation("", None, objects, doubts)
-
-    def left_out(self) -> list[str]:
-        if self.list_file.is_file():
-            return []
-        name = self.image_set.lower()
-        return [
-            f"{path}: has no image of the same name"
-            for path in self.folder.orphans()
-            if name in self.folder.relative(path).lower().split("/")[:-1]
-        ]
-
-    def remarks(self) -> list[str]:
-        remarks = super().remarks()
-        with suppress(MxreproError):  # The recipe names the classes, so the folder need not.
-            path, names = self.folder.class_names()
-            remarks += [
-                f"{path}: {name!r} is class {label}, but dataset.classes has it in another place"
-                for label, name in enumerate(names)
-                if self._numbers.get(class_key(name), label + 1) != label + 1
-            ][:1]
-        return remarks
+            left, right = (x - width / 2) * across, (x + width / 2) * across
+            top, bottom = (y - height / 2) * down, (y + height / 2) * down
+            bbox = whole_pixels(left, top, right, bottom)
+            objects.append(LabelledBox(names[number], False, bbox, box))
+        return Annotation(path, objects, warnings=warnings)

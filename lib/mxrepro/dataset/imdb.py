@@ -1,48 +1,79 @@
 """What the engine asks of a data set."""
 
+import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import ClassVar, Generic, TypeVar
 
 from easydict import EasyDict
 
-from mxrepro.dataset.splits import Survey
-from mxrepro.structures import Scores
-from mxrepro.utils.files import file_name
+from mxrepro.dataset.layout import Layout
+from mxrepro.dataset.splits import Survey, survey
+from mxrepro.errors import DataError
+from mxrepro.structures import BACKGROUND, Scores
+from mxrepro.utils.files import StrPath, file_name
 
+logger = logging.getLogger(__name__)
 
-def repeats(counts: Mapping[str, int], source: object) -> list[str]:
-    """Return a remark on each id that a list holds more than once."""
-    repeated = (name for name, count in counts.items() if count > 1)
-    return [f"{source}: {name!r} is listed again; it counts once" for name in repeated]
+SampleT = TypeVar("SampleT")
+TruthT = TypeVar("TruthT")
+PredictionT = TypeVar("PredictionT")
 
 
 class Suspicion(str):
     """A warning that a sample's ground truth is probably wrong, so that its score would be too."""
 
 
-class IMDB(ABC):
-    """One named set of samples. `classes[0]` is the background."""
+class IMDB(ABC, Generic[SampleT, TruthT, PredictionT]):
+    """The set `image_set` of the samples in `layout`. `classes[0]` is the background."""
 
-    image_set: str
-    classes: list[str]
-    ids: list[str]
+    layout_class: ClassVar[type[Layout]]
+
+    def __init__(self, layout: Layout, image_set: str, classes: Sequence[str]) -> None:
+        self.layout = layout
+        self.image_set = image_set
+        self.classes = [BACKGROUND, *classes]
+        self.listing = layout.find_set(image_set)
+        self.ids = layout.samples_of(self.listing)
 
     @classmethod
     @abstractmethod
     def from_config(cls, cfg: EasyDict, image_set: str) -> "IMDB": ...
 
-    @classmethod
     @abstractmethod
-    def recognises(cls, files: Sequence[Path]) -> bool:
-        """Tell whether a folder that holds `files` has labels of this format."""
+    def __getitem__(self, index: int) -> SampleT:
+        """Read a sample from disk, with its `id` and `truth`."""
+
+    @abstractmethod
+    def truth(self, index: int) -> TruthT: ...
+
+    @abstractmethod
+    def inspect(self, index: int) -> list[str]:
+        """Read all of a sample's files. Raise DataError at an error; return the warnings."""
+
+    @abstractmethod
+    def describe(self, indices: Iterable[int]) -> str:
+        """Return a few lines on what some valid samples hold."""
+
+    @abstractmethod
+    def evaluate(self, predictions: Iterable[tuple[int, PredictionT]], out_dir: Path) -> Scores:
+        """Write the results files and return their scores, or {} if there is no ground truth.
+
+        `predictions` yields each sample's index and prediction as it is made, in any order.
+        """
+
+    @abstractmethod
+    def report(self, scores: Scores) -> str:
+        """Return the table of `scores` that this data set's users know."""
 
     @classmethod
-    @abstractmethod
-    def survey(cls, folder: Path, seed: int) -> Survey:
+    def survey(cls, folder: Path, seed: int, label_path: StrPath = "") -> Survey:
         """Return what `init` writes of a user's folder, drawing a split if it has none."""
+        return survey(cls.layout_class(folder, label_path), seed)
 
     @staticmethod
     def split_sets(image_sets: str) -> list[str]:
@@ -60,53 +91,64 @@ class IMDB(ABC):
     def __len__(self) -> int:
         return len(self.ids)
 
-    @abstractmethod
-    def __getitem__(self, index: int) -> Any:
-        """Read a sample from disk, with its `id` and `truth`."""
-
-    @property
-    @abstractmethod
+    @cached_property
     def labelled(self) -> bool:
-        """False for a set that comes without truth, such as a competition's test set."""
+        """False for a set that comes without ground truth, such as a competition's test set."""
+        return any(name in self.layout.labels for name in self.ids)
 
-    @abstractmethod
     def source(self, index: int) -> Path:
         """Return the sample's input file."""
+        name = self.ids[index]
+        if name not in self.layout.inputs:
+            raise DataError(
+                f"{self.listing.source}: the {self.layout.input_name} of {name!r:.80} is missing "
+                f"from {self.layout.root}; add it, or remove it from the set"
+            )
+        return self.layout.input_file(name)
+
+    def truth_file(self, index: int) -> Path:
+        name = self.ids[index]
+        if name not in self.layout.labels:
+            raise DataError(
+                f"{self.listing.source}: {name!r:.80} has no {self.layout.label_name} in "
+                f"{self.layout.label_root}; add one (with no objects, for background), or remove "
+                "the sample from the set"
+            )
+        return self.layout.label_file(name)
 
     def size(self, index: int) -> tuple[int, int]:
-        """Return a picture's width and height, if they are known without decoding it."""
+        """Return an image's width and height, if they are known without decoding it."""
         return 0, 0
 
-    @abstractmethod
-    def truth(self, index: int) -> Any: ...
-
-    @abstractmethod
-    def inspect(self, index: int) -> list[str]:
-        """Read all of a sample's files. Raise DataError at a fault; return what is doubtful."""
-
-    @abstractmethod
     def remarks(self) -> list[str]:
-        """Return what is doubtful about the set as a whole."""
+        """Return the warnings about the set as a whole."""
+        repeated = (name for name, count in Counter(self.listing.ids).items() if count > 1)
+        return [f"{self.listing.source}: {n!r} is listed again; it counts once" for n in repeated]
+
+    def set_errors(self) -> list[str]:
+        """Return the errors that show only when all samples have been inspected."""
+        return []
 
     def left_out(self) -> list[str]:
         """Return a message for each file of the set that lacks its partner, so is not scored."""
-        return []
-
-    @abstractmethod
-    def describe(self, indices: Iterable[int]) -> str:
-        """Return a few lines on what some sound samples hold."""
+        layout = self.layout
+        skipped = sorted({*self.listing.ids} - {*self.ids})
+        bare = [layout.inputs[name][0] for name in skipped if name in layout.inputs]
+        lacking = dict.fromkeys(bare, layout.label_name)
+        lacking |= dict.fromkeys(layout.orphans(skipped), layout.input_name)
+        return [f"{path}: has no {what} of the same name" for path, what in lacking.items()]
 
     def classes_present(self) -> set[str]:
         """Return the classes of which the set has something to learn from."""
         return set(self.classes[1:])
 
-    @abstractmethod
-    def evaluate(self, predictions: Iterable[tuple[int, Any]], out_dir: Path) -> Scores:
-        """Write the results files and return their scores, or {} if there is no truth.
+    def results_names(self) -> list[str]:
+        """Name each sample's results by its stem, or by its id if the stem is not its own."""
+        stems = [name.rpartition("/")[2] for name in self.ids]
+        uses = Counter(stem.casefold() for stem in stems)
+        pairs = zip(stems, self.ids, strict=True)
+        return [stem if uses[stem.casefold()] == 1 else name for stem, name in pairs]
 
-        `predictions` yields each sample's index and prediction as it is made, in any order.
-        """
-
-    @abstractmethod
-    def report(self, scores: Scores) -> str:
-        """Return the table of `scores` that this data set's users know."""
+    def unscored(self, results: Path) -> Scores:
+        logger.warning("%s has no annotations: wrote %s, unscored", self.image_set, results)
+        return {}

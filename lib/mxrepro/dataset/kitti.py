@@ -1,178 +1,356 @@
-"""Sets of LiDAR scans in KITTI's format."""
+"""LiDAR scans in KITTI's format: scans, calibrations, and rows of labels or results."""
 
 import logging
+import os
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from easydict import EasyDict
 
-from mxrepro.dataset import kitti_eval
-from mxrepro.dataset.file_index import FileIndex, read_list
-from mxrepro.dataset.imdb import IMDB, repeats
-from mxrepro.dataset.kitti_files import (
-    DONT_CARE,
-    USUAL_SIZE,
-    companion,
-    companion_folder,
-    format_rows,
-    read_rows,
-    read_scan,
+from mxrepro.bbox.box3d import inside
+from mxrepro.dataset.imdb import IMDB, Suspicion
+from mxrepro.dataset.layout import (
+    ROLES,
+    Folder,
+    Layout,
+    place_of,
+    read_list_entries,
+    role_of,
+    stem_key,
+    without_ending,
 )
-from mxrepro.dataset.splits import ROLES, Members, Survey, left_out, split
-from mxrepro.dataset.text_files import TextFile
+from mxrepro.dataset.rows import TextFile, files_by_stem, split_fields, to_numbers
 from mxrepro.errors import DataError
-from mxrepro.structures import BACKGROUND, Scores
-from mxrepro.structures.lidar import Boxes3D, Scan
-from mxrepro.utils.files import files_under, require_folder, write_text
+from mxrepro.evaluation.kitti import DONT_CARE, detected_classes, format_report, score_frames
+from mxrepro.structures import Scores
+from mxrepro.structures.lidar import Boxes3D, Camera, Scan
+from mxrepro.utils.files import decode_text, file_name, read_bytes, replace_texts
 from mxrepro.utils.names import class_key
+from mxrepro.utils.picture_file import read_header
 
 logger = logging.getLogger(__name__)
 
-_LIST_FOLDERS = ("imagesets", "splits", "3dop_splits")
+MAX_POINTS = 4_194_304
+MAX_METRES = 10_000
+MAX_ROWS = 2000
+USUAL_SIZE = (1242, 375)
+# Without a calibration, the scanner's forward, left and up become z, -x and -y.
+_PLAIN_AXES = np.array([[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0.0]])
+_MATRICES = {"P2": (3, 4), "R0_rect": (3, 3), "Tr_velo_to_cam": (3, 4)}
+_SPELLINGS = {"r_rect": "R0_rect", "tr_velo_cam": "Tr_velo_to_cam"}  # The tracking set's.
+_SPELLINGS |= {name.lower(): name for name in _MATRICES}
+_COLUMNS = "type, truncation, occlusion, alpha, left, top, right, bottom, h, w, l, x, y, z, heading"
+# Each kind of file: its folders, the folder above that in the authors' layout, and its endings.
+_KINDS = {
+    "calib": (("calib",), "calib", (".txt",)),
+    "photo": (("image_2", "images", "image"), "image", (".png", ".jpg", ".jpeg")),
+}
 
 
-class _Folder:
-    """The scans of the labelled and of the `testing` part, by id, and the lists by name."""
-
-    def __init__(self, root: Path) -> None:
-        require_folder(root)
-        self.scans = {"training": FileIndex(), "testing": FileIndex()}
-        self.lists: dict[str, Path] = {}
-        for path in files_under(root):
-            folders = [part.lower() for part in path.parts[len(root.parts) : -1]]
-            # Other detectors leave cropped copies and cut-out objects beside the scans.
-            derived = any(part.endswith(("_reduced", "gt_database")) for part in folders)
-            if path.suffix.lower() == ".bin" and not derived:
-                self.scans["testing" if "testing" in folders else "training"].add(path.stem, path)
-            elif path.suffix.lower() == ".txt" and path.parent.name.lower() in _LIST_FOLDERS:
-                self.lists.setdefault(path.stem.lower(), path)
-
-    def part(self, name: str) -> FileIndex:
-        """KITTI's test ids repeat its training ids, so a list's name must tell which are meant."""
-        if Path(name).stem.lower() not in ("test", "testing"):
-            return self.scans["training"]
-        if any(self.scans["testing"]) or "test" not in self.lists:
-            return self.scans["testing" if any(self.scans["testing"]) else "training"]
-        # With no such part, it is a user's own held-out list, unless it shares ids with the others.
-        lists = {n: set(read_list(path)) for n, path in self.lists.items() if n in ROLES}
-        test = lists.pop("test")
-        return self.scans["training" if all(map(test.isdisjoint, lists.values())) else "testing"]
+def _spellings(names: Iterable[str]) -> Iterator[str]:
+    return (way for name in names for way in (name, name.upper(), name.capitalize()))
 
 
-class Kitti(IMDB):
-    """A list in `ImageSets`, the path of a list, or all of `training` or `testing`."""
+def _is_calibration(path: Path) -> bool:
+    return bool(re.search(r"(?i)\b(P2|tr_velo)", decode_text(TextFile.read(path).content, path)))
 
-    def __init__(self, root: Path, image_set: str, classes: Sequence[str] = ("Car",)) -> None:
-        folder, name = _Folder(root), image_set.lower()
-        self.root, self.image_set, self.classes = root, image_set, [BACKGROUND, *classes]
-        self._scans = folder.part(name)
-        self._part = "/testing" * (self._scans is folder.scans["testing"])
-        listing = Path(image_set).expanduser() if name.endswith(".txt") else folder.lists.get(name)
-        if not listing and not any(folder.scans.get(name, ())):
-            known = [*folder.lists, *(part for part, scans in folder.scans.items() if any(scans))]
+
+def companion(scan: Path, kind: str) -> Path | None:
+    """Return a scan's `calib` or `photo` file, from that kind's folder or from its own.
+
+    It needs no index, since `predict` takes single scans.
+    """
+    names, outer, endings = _KINDS[kind]
+    part = Path(os.path.abspath(scan)).parent.parent
+    parents = part, part.parent.parent / outer / part.name
+    options = (parent / name for parent in parents for name in _spellings(names))
+    folder = next(filter(Path.is_dir, options), None)
+    paths = ((folder or scan.parent) / (scan.stem + ending) for ending in _spellings(endings))
+    path = next(filter(Path.is_file, paths), None)
+    if kind == "calib" and folder and not path:
+        raise DataError(f"{scan}: has no {scan.stem}.txt in {folder}; add its calibration")
+    if kind == "calib" and path and not folder:  # Beside the scan, a .txt could hold its labels.
+        return path if _is_calibration(path) else None
+    return path
+
+
+def read_camera(path: Path, size: tuple[int, int]) -> Camera:
+    found = {}
+    for number, line in TextFile.read(path).lines():
+        key, rest = re.split(r"[\s:,;]+|$", line.lstrip('"'), maxsplit=1)
+        name = _SPELLINGS.get(key.strip('"').lower())
+        if not name:
+            continue
+        values = to_numbers(split_fields(rest))
+        rows, columns = _MATRICES[name]
+        if len(values) != rows * columns:
             raise DataError(
-                f"{root}: has no set {image_set!r}; give {', '.join(known) or 'a folder of scans'}"
+                f"{path}, line {number}: {name} is {rest!r:.60}; give {rows * columns} numbers"
             )
-        self._listed = Counter(read_list(listing, self._scans) if listing else self._scans)
-        self.ids = list(self._listed)
-        self._whole_part = not listing
+        found[name] = np.reshape(values, (rows, columns))
+    missing = [name for name in _MATRICES if name not in found]
+    if missing:
+        raise DataError(f"{path}: has no line '{missing[0]}: ...'; add it, as in KITTI's files")
+    intrinsics = found["P2"][:, :3]
+    to_camera = found["R0_rect"] @ found["Tr_velo_to_cam"]
+    for name, matrix in {"P2": intrinsics, "R0_rect × Tr_velo_to_cam": to_camera[:, :3]}.items():
+        if np.linalg.matrix_rank(matrix) < 3:
+            raise DataError(f"{path}: {name} is singular; give the real calibration")
+    # Parity (Point-GNN kitti_dataset.py): points move to camera 2's centre, and labels do not.
+    to_camera[:, 3] += np.linalg.solve(intrinsics, found["P2"][:, 3])
+    return Camera(to_camera, intrinsics, size)
+
+
+def read_points(path: Path) -> np.ndarray:
+    content = read_bytes(path, 16 * MAX_POINTS)
+    if len(content) % 16:
+        raise DataError(
+            f"{path}: its {len(content):,} bytes are not whole points of 16; it is cut short, or "
+            "is not float32 x, y, z and reflectance"
+        )
+    return np.frombuffer(content, "<f4").reshape(-1, 4)
+
+
+def to_scan(
+    name: str, points: np.ndarray, camera: Camera | None = None, photo: Path | None = None
+) -> Scan:
+    """Move (N, 4) points from the scanner's axes to the camera's, and keep what that sees."""
+    if points.ndim != 2 or points.shape[1] != 4 or len(points) > MAX_POINTS:
+        raise DataError(
+            f"{name}: has shape {points.shape}; give up to {MAX_POINTS:,} rows of x, y, z and "
+            "reflectance"
+        )
+    wrong = np.flatnonzero(~(np.abs(points) < MAX_METRES).all(axis=1))
+    if len(wrong):
+        raise DataError(
+            f"{name}: {len(wrong)} points are NaN, infinite or beyond {MAX_METRES:,} m, such as "
+            f"number {wrong[0]}, {points[wrong[0]].tolist()}; remove them"
+        )
+    if len(points) and not -0.01 <= points[:, 3].min() <= points[:, 3].max() <= 1.01:
+        raise DataError(
+            f"{name}: its reflectance runs from {points[:, 3].min():g} to {points[:, 3].max():g}; "
+            "scale it to between 0 and 1, and give four float32 values for each point"
+        )
+    matrix = camera.to_camera if camera else _PLAIN_AXES
+    moved = np.column_stack([points[:, :3] @ matrix[:, :3].T + matrix[:, 3], points[:, 3]])
+    if camera:
+        moved = moved[moved[:, 2] > 0.1]
+        pixels = camera.project(moved[:, :3])
+        moved = moved[((pixels > 0) & (pixels < camera.size)).all(axis=1)]
+    return Scan(name, moved.astype(np.float32), camera, photo)
+
+
+def read_scan(path: Path) -> Scan:
+    """Read a `.bin` file, with the calibration and the photo that belong to it."""
+    if path.suffix.lower() != ".bin":
+        raise DataError(f"{path}: is not a .bin file; give float32 x, y, z and reflectance")
+    points = read_points(path)
+    calibration = companion(path, "calib")
+    photo = companion(path, "photo")
+    if not calibration:
+        return to_scan(str(path), points)
+    size = read_header(photo).upright_size if photo else USUAL_SIZE
+    return to_scan(str(path), points, read_camera(calibration, size), photo)
+
+
+def read_rows(file: TextFile, scored: bool) -> Boxes3D:
+    """Read labels or, if `scored`, results, which end in a score."""
+    names: list[str] = []
+    rows: list[list[float]] = []
+    for row in file.rows():
+        name, *fields = split_fields(row.text) or [""]
+        values = to_numbers(fields)
+        if len(values) not in (14 + scored, 15) or to_numbers([name]):
+            raise row.unreadable(f"a row is {_COLUMNS}{', score' if scored else ''}")
+        if len(rows) == MAX_ROWS:
+            raise DataError(f"{row.where}: is past the limit of {MAX_ROWS} rows; keep the best")
+        names.append(name)
+        rows.append([*values, 1][:15])
+    table = np.reshape(rows, (-1, 15))
+    boxes = table[:, [10, 11, 12, 9, 7, 8, 13]]
+    return Boxes3D(np.array(names, object), boxes, table[:, 3:7], *table[:, [2, 14, 0, 1]].T)
+
+
+def format_rows(found: Boxes3D, scored: bool = True) -> str:
+    columns = [found.alpha, found.xyxy, found.boxes[:, [4, 5, 3, 0, 1, 2, 6]]]
+    table = np.column_stack([*columns, found.scores] if scored else columns)
+    rows = zip(found.names, found.truncation, found.occlusion, table, strict=True)
+    return "".join(
+        f"{'_'.join(name.split())} {cut:g} {hidden:g} {' '.join(f'{v:.6f}' for v in values)}\n"
+        for name, cut, hidden, values in rows
+    )
+
+
+def read_frames(
+    truth: Path, results: Path, image_set: Path | None = None
+) -> tuple[list[Boxes3D], list[Boxes3D]]:
+    """Return the labels and the results of the frames that `image_set` lists, or else of all."""
+    labels = files_by_stem(truth)
+    found = files_by_stem(results)
+    names = list(labels)
+    if image_set:
+        entries = read_list_entries(image_set, labels.keys())
+        names = list(dict.fromkeys(stem_key(without_ending(Path(text).name)) for text in entries))
+    for name in [*found, *names]:
+        if name not in labels:
+            source = found[name].source if name in found else f"{image_set}: {name!r:.80}"
+            raise DataError(f"{source}: has no label file in {truth}; give the labels of this set")
+    truths = [read_rows(labels[name], scored=False) for name in names]
+    rows = [read_rows(found.get(name, TextFile("", name, b"")), scored=True) for name in names]
+    missing = [name for name in names if name not in found]
+    if missing:
+        count = f"{len(missing)} of {len(names)} frames are missing a results file"
+        if not image_set or len(missing) == len(names):
+            raise DataError(
+                f"{results}: {count}, such as {missing[0]}; give the list of the frames that were "
+                "tested, as in --image-set ImageSets/val.txt"
+            )
+        logger.warning("%s, such as %s, and count as no detections", count, missing[0])
+    return truths, rows
+
+
+class KittiLayout(Layout):
+    """An id is a scan's stem. `testing/` comes before it, as do other sets if stems repeat."""
+
+    input_name = "scan"
+    input_suffixes = frozenset({".bin"})
+    label_suffixes = frozenset({".txt"})
+    # Other detectors leave cropped copies and cut-out objects beside the scans.
+    skipped_folders = "[^/]*(_reduced|gt_database)|calib|planes|label_3"
+
+    def sort_files(self, files: list[Path]) -> tuple[list[Path], list[Path]]:
+        scans, labels = super().sort_files(files)
+        stems = [p.stem for p in scans if "testing" not in map(str.lower, self.folder_of(p))]
+        self._stems_repeat = len({*stems}) < len(stems)
+        beside = {scan.with_suffix("") for scan in scans}
+        calibrations = {p for p in labels if p.with_suffix("") in beside and _is_calibration(p)}
+        return scans, [path for path in labels if path not in calibrations]
+
+    def id_folder(self, folder: Folder) -> Folder:
+        sets = [name for name in super().id_folder(folder) if role_of(name)]
+        if self._stems_repeat:
+            return tuple(sets)
+        return ("testing",) if "testing" in map(str.lower, sets) else ()
+
+    def is_label(self, path: Path) -> bool:
+        try:
+            read_rows(TextFile.read(path), scored=False)
+        except DataError:
+            return False
+        return True
+
+    def count_labelled(self) -> int:
+        return len(self.labelled_ids())
+
+    @cached_property
+    def _testing(self) -> dict[str, str]:
+        """The ids in the `testing` part, by stem."""
+        ids = (name for name in self.inputs if "test" in place_of(self.folders[name]))
+        return {name.rpartition("/")[2]: name for name in ids}
+
+    def in_folder(self, folder: Folder, anywhere: bool = True) -> list[str]:
+        """`training` is all but the `testing` part, whatever the folders are called."""
+        if [name.lower() for name in folder] != ["training"]:
+            return super().in_folder(folder, anywhere)
+        return sorted(self.folders.keys() - self._testing.values())
+
+    def read_list(self, path: Path) -> list[str]:
+        """KITTI's test ids repeat its training ids, so a list's name must tell which are meant."""
+        ids = super().read_list(path)
+        if ROLES.get(path.stem.lower()) != "test":
+            return ids
+        if not self._testing:
+            # It is a user's own held-out list, unless it shares ids with the other lists.
+            others = [p for name, p in self.lists.items() if ROLES.get(name, "test") != "test"]
+            if all({*ids}.isdisjoint(Layout.read_list(self, other)) for other in others):
+                return ids
+        stems = (name.rpartition("/")[2] for name in ids)
+        return [self._testing.get(stem, f"testing/{stem}") for stem in stems]
+
+    def classes_in(self, name: str) -> list[str]:
+        names = read_rows(TextFile.read(self.label_file(name)), scored=False).names
+        return [name for name in names if class_key(name) != DONT_CARE]
+
+    def settings(self, objects: Counter[str]) -> dict[str, Any]:
+        """The class is Car, or else the commonest: one graph suits objects of one size."""
+        cars = [name for name in objects if class_key(name) == "car"]
+        return {"dataset.classes": cars[:1] or [objects.most_common(1)[0][0]]}
+
+
+class Kitti(IMDB[Scan, Boxes3D, Boxes3D]):
+    """A list in `ImageSets`, the path of a list, or a folder such as `training`."""
+
+    layout_class = KittiLayout
+
+    def __init__(
+        self, root: Path, image_set: str, classes: Sequence[str] = ("Car",), label_path: str = ""
+    ) -> None:
+        super().__init__(KittiLayout(root, label_path), image_set, classes)
         self._truths: dict[int, Boxes3D] = {}
+        self._holds_points: dict[int, list[bool]] = {}
+        self._detected: set[str] | None = None
 
     @classmethod
     def from_config(cls, cfg: EasyDict, image_set: str) -> "Kitti":
-        return cls(Path(cfg.dataset.dataset_path).expanduser(), image_set, cfg.dataset.classes)
-
-    @classmethod
-    def recognises(cls, files: Sequence[Path]) -> bool:
-        return any(path.suffix.lower() == ".bin" and companion(path, "label") for path in files)
-
-    @classmethod
-    def survey(cls, folder: Path, seed: int) -> Survey:
-        """The classes are Car, or else the commonest: one graph suits objects of one size."""
-        whole, found = cls(folder, "training"), _Folder(folder)
-        labelled = [n for n in range(len(whole)) if companion(whole.source(n), "label")]
-        names = {whole.ids[n]: [*whole.truth(n).names] for n in labelled}
-        left_out("scans with no label file", [name for name in whole.ids if name not in names])
-        counts = Counter(n for row in names.values() for n in row if class_key(n) != DONT_CARE)
-        if not counts:
-            raise DataError(f"{folder}: its label files hold no objects; label some")
-        chosen = next((n for n in counts if class_key(n) == "car"), counts.most_common(1)[0][0])
-        given = {}
-        for name, path in found.lists.items():
-            if name in ROLES and name != "trainval" and found.part(name) is found.scans["training"]:
-                listed = read_list(path, found.part(name))
-                if ids := [identifier for identifier in listed if identifier in names]:
-                    given[ROLES[name]] = Members(ids, name if ids == listed else "")
-        settings = {"dataset.dataset_path": str(folder), "dataset.classes": [chosen]}
-        return Survey(settings, split(folder, [given], names, seed))
+        return cls(cfg.dataset.dataset_path, image_set, cfg.dataset.classes, cfg.dataset.label_path)
 
     def __getitem__(self, index: int) -> Scan:
         return replace(read_scan(self.source(index)), id=self.ids[index], truth=self.truth(index))
 
-    @cached_property
-    def labelled(self) -> bool:
-        return any(companion(path, "label") for name in self.ids for path in self._scans.find(name))
-
-    def source(self, index: int) -> Path:
-        if not (path := self._scans.one(self.ids[index])):
-            raise DataError(
-                f"{self.image_set}: the scan of {self.ids[index]!r:.80} is missing from "
-                f"{self.root}{self._part}; add its .bin file, or remove the line"
-            )
-        return path
-
     def truth(self, index: int) -> Boxes3D:
         if index not in self._truths:
-            scan = self.source(index)
-            if not (path := companion(scan, "label")) and self.labelled:
-                raise DataError(
-                    f"{scan}: has no label file; add one, or an empty one for background"
-                )
-            rows = read_rows(TextFile.read(path) if path else TextFile("", "", b""), scored=False)
-            for name, box in zip(rows.names, rows.boxes, strict=True):
-                if class_key(name) != DONT_CARE and box[3:6].min() <= 0:
-                    raise DataError(f"{path}: a {name:.40} has l, h, w {box[3:6]}; give its metres")
+            self.source(index)  # A missing scan is the first thing to tell.
+            file = TextFile.read(self.truth_file(index)) if self.labelled else TextFile("", "", b"")
+            rows = read_rows(file, scored=False)
+            for name, box in _objects(rows):
+                if box[3:6].min() <= 0:
+                    sizes = f"a {name:.40} has l, h, w {box[3:6]}"
+                    raise DataError(f"{file.source}: {sizes}; give its metres")
             self._truths[index] = rows
         return self._truths[index]
 
     def inspect(self, index: int) -> list[str]:
-        scan, path = self[index], self.source(index)
-        doubts = {
-            "has no point in the camera's view" if scan.camera else "is empty": not len(
-                scan.points
-            ),
-            "has no calibration, so its labels must have the axes -y, -z, x": not scan.camera,
-            f"has no photo, so its size is taken as {USUAL_SIZE}": scan.camera and not scan.photo,
-        }
-        return [f"{path}: {doubt}" for doubt, applies in doubts.items() if applies]
+        scan = self[index]
+        path = self.source(index)
+        warnings: list[str] = []
+        if not len(scan.points):
+            warnings.append(f"{path}: has no point in view")
+        if not scan.camera:
+            warnings.append(f"{path}: has no calibration, so its labels' axes must be -y, -z, x")
+        elif not scan.photo:
+            warnings.append(f"{path}: has no image, so its size is taken as {USUAL_SIZE}")
+        holds_points = [_holds_a_point(box, scan.points) for _, box in _objects(self.truth(index))]
+        self._holds_points[index] = holds_points
+        if holds_points and not any(holds_points):
+            warnings.append(Suspicion(f"{self.truth_file(index)}: its boxes hold no points"))
+        return warnings
 
-    def remarks(self) -> list[str]:
-        return repeats(self._listed, self.image_set)
-
-    def left_out(self) -> list[str]:
-        if not self._whole_part:
+    def set_errors(self) -> list[str]:
+        holds_points = [one for frame in self._holds_points.values() for one in frame]
+        empty = holds_points.count(False)
+        if 2 * empty <= len(holds_points):
             return []
-        scan_folders = {self.source(index).parent for index in range(len(self))}
-        label_folders = {companion_folder(folder, "label") for folder in scan_folders}
         return [
-            f"{path}: has no scan of the same name"
-            for folder in sorted(filter(None, label_folders))
-            for path in files_under(folder)
-            if path.suffix.lower() == ".txt" and path.stem not in self._scans
+            f"{self.image_set}: {empty} of its {len(holds_points)} boxes hold no points; give each "
+            "box's bottom centre in the camera's axes (x right, y down, z forward), in metres, "
+            "and not in the scanner's"
         ]
 
     def describe(self, indices: Iterable[int]) -> str:
         truths = [self.truth(index) for index in indices]
         sizes: dict[str, list[np.ndarray]] = {}
-        for name, box in (row for t in truths for row in zip(t.names, t.boxes, strict=True)):
-            if class_key(name) != DONT_CARE:
+        for truth in truths:
+            for name, box in _objects(truth):
                 sizes.setdefault(name, []).append(box[3:6])
         lines = [f"{self.image_set}: {len(truths)} scans"]
-        lines += ["  objects  median metres: l      h      w  type"] * bool(sizes)
+        if sizes:
+            lines.append("  objects  median metres: l      h      w  type")
         for name, rows in sorted(sizes.items()):
             length, height, width = np.median(rows, axis=0)
             lines.append(f"{len(rows):9}{length:18.2f}{height:7.2f}{width:7.2f}  {name}")
@@ -183,17 +361,26 @@ class Kitti(IMDB):
         return {name for name in self.classes[1:] if class_key(name) in keys}
 
     def evaluate(self, predictions: Iterable[tuple[int, Boxes3D]], out_dir: Path) -> Scores:
-        folder, found = out_dir / "results", dict(predictions)
-        folder.mkdir(exist_ok=True)
-        for stale in folder.glob("*.txt"):
-            stale.unlink()
-        for index, rows in found.items():
-            write_text(folder / f"{self.ids[index]}.txt", format_rows(rows))
+        found = dict(predictions)
+        names = self.results_names()
+        texts = {f"{file_name(names[index])}.txt": format_rows(found[index]) for index in found}
+        replace_texts(out_dir / "results", texts)
         if not self.labelled:
-            logger.warning("%s has no labels: wrote %s, unscored", self.image_set, folder)
-            return {}
-        truths = [self.truth(index) for index in found]
-        return kitti_eval.score_frames(truths, [*found.values()], self.classes[1:])
+            return self.unscored(out_dir / "results")
+        results = list(found.values())
+        self._detected = detected_classes(results)
+        return score_frames([self.truth(index) for index in found], results, self.classes[1:])
 
     def report(self, scores: Scores) -> str:
-        return kitti_eval.format_report(scores)
+        return format_report(scores, self._detected)
+
+
+def _objects(rows: Boxes3D) -> list[tuple[str, np.ndarray]]:
+    """Return the name and the box of each row that is not a DontCare region."""
+    pairs = zip(rows.names, rows.boxes, strict=True)
+    return [(name, box) for name, box in pairs if class_key(name) != DONT_CARE]
+
+
+def _holds_a_point(box: np.ndarray, points: np.ndarray) -> bool:
+    nearby = points[np.abs(points[:, 2] - box[2]) < box[3] + box[5]]
+    return bool(inside(nearby[:, :3], box, growth=1.1).any())

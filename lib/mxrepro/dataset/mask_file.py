@@ -9,10 +9,9 @@ from PIL import Image
 
 from mxrepro.dataset.imdb import Suspicion
 from mxrepro.errors import DataError
+from mxrepro.evaluation.saliency import THRESHOLD
 from mxrepro.utils.picture_file import load_picture
 
-# Parity (PySODMetrics): the object is what lies above 128, not at it.
-THRESHOLD = 128
 # Levels up to here look black. They are class numbers, or else a JPEG's noise.
 _DARK = 20
 _DARKEST_COLOUR = 64  # In PASCAL VOC's palette, which most labelling tools use.
@@ -22,34 +21,44 @@ _ADVICE = "save the object in white on black"
 
 
 class Mask(NamedTuple):
-    """`doubt` says what had to be guessed, if anything."""
+    """`warning` says what had to be guessed, if anything."""
 
     pixels: np.ndarray
-    doubt: str = ""
+    warning: str = ""
 
 
 def read_mask(path: Path) -> Mask:
     """Read a mask by what its pixels mean, whichever way it was saved."""
-    picture = load_picture(path)
-    mask, doubt = _palette(picture, path) if picture.mode == "P" else _layers(picture, path)
+    image = load_picture(path)
+    mask, warning = _palette(image, path) if image.mode == "P" else _layers(image, path)
     peak = mask.max()
     if (_frame(mask) > THRESHOLD).mean() > 0.9 and mask.min() <= THRESHOLD:
-        inverted = f"the object covers the picture's border; if the mask is inverted, {_ADVICE}"
+        inverted = f"the object covers the image's border; if the mask is inverted, {_ADVICE}"
         return Mask(mask, Suspicion(f"{path}: {inverted}"))
-    if not doubt and peak <= THRESHOLD:
+    if not warning and peak <= THRESHOLD:
         dark = f"{path}: its brightest level is {peak}, so it is scored as having no object"
         # An all-black mask is how a set says that an image has no object.
         return Mask(mask, Suspicion(dark) if peak else dark)
-    return Mask(mask, doubt and f"{path}: {doubt}")
+    return Mask(mask, warning and f"{path}: {warning}")
+
+
+def looks_like_mask(path: Path) -> bool:
+    """Tell a mask from a photograph: nearly all of it is flat, at a few levels."""
+    try:
+        pixels = np.asarray(load_picture(path).convert("RGBA").convert("L"))
+    except DataError:
+        return False
+    counts = np.bincount(pixels.ravel() // 8)
+    return bool(np.sort(counts)[-3:].sum() > 0.9 * pixels.size and counts[0] > 0.02 * pixels.size)
 
 
 def read_map(path: Path) -> np.ndarray:
     """Read a predicted map: its brightness, or its alpha if that varies."""
-    picture = load_picture(path)
-    if picture.mode.startswith("I;16"):
-        return _eight_bit(picture)
-    alpha = _alpha(picture)
-    return np.asarray(picture.convert("L")) if alpha is None or not np.ptp(alpha) else alpha
+    image = load_picture(path)
+    if image.mode.startswith("I;16"):
+        return _eight_bit(image)
+    alpha = _alpha(image)
+    return np.asarray(image.convert("L")) if alpha is None or not np.ptp(alpha) else alpha
 
 
 def _hard(inside: np.ndarray) -> np.ndarray:
@@ -60,35 +69,36 @@ def _frame(pixels: np.ndarray) -> np.ndarray:
     return np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
 
 
-def _eight_bit(picture: Image.Image) -> np.ndarray:
-    pixels = np.asarray(picture)
+def _eight_bit(image: Image.Image) -> np.ndarray:
+    pixels = np.asarray(image)
     # Class numbers and 8-bit levels are often stored in 16 bits as they are.
     return (pixels >> 8 if pixels.max() > 255 else pixels).astype(np.uint8)
 
 
-def _alpha(picture: Image.Image) -> np.ndarray | None:
+def _alpha(image: Image.Image) -> np.ndarray | None:
     """Return the alpha, if any. Transparent black adds nothing to what the levels say."""
-    key = picture.info.get("transparency")
-    if picture.mode == "P" and isinstance(key, int):
-        black = not any((picture.getpalette() or [])[3 * key : 3 * key + 3])
+    key = image.info.get("transparency")
+    if image.mode == "P" and isinstance(key, int):
+        black = not any((image.getpalette() or [])[3 * key : 3 * key + 3])
     else:
         black = key in (0, (0, 0, 0))
-    if black or not picture.has_transparency_data:
+    if black or not image.has_transparency_data:
         return None
-    alpha = np.asarray(picture.convert("RGBA").getchannel("A"))
-    picture.info.pop("transparency", None)  # Pillow would warn of it at each later conversion.
+    alpha = np.asarray(image.convert("RGBA").getchannel("A"))
+    image.info.pop("transparency", None)  # Pillow would warn of it at each later conversion.
     return alpha
 
 
-def _layers(picture: Image.Image, path: Path) -> Mask:
-    if picture.mode.startswith("I;16"):
-        return _grey(_eight_bit(picture), path)
-    alpha, grey = _alpha(picture), np.asarray(picture.convert("L"))
+def _layers(image: Image.Image, path: Path) -> Mask:
+    if image.mode.startswith("I;16"):
+        return _grey(_eight_bit(image), path)
+    alpha = _alpha(image)
+    grey = np.asarray(image.convert("L"))
     if alpha is not None and (np.ptp(alpha) or not alpha.any()):
         return _transparent(grey, alpha, path)
-    lossy = picture.format in ("JPEG", "MPO") or (picture.format == "WEBP" and _is_lossy(path))
-    if picture.mode not in ("1", "L", "LA"):
-        red, green, blue = map(np.asarray, picture.convert("RGB").split())
+    lossy = image.format in ("JPEG", "MPO") or (image.format == "WEBP" and _is_lossy(path))
+    if image.mode not in ("1", "L", "LA"):
+        red, green, blue = map(np.asarray, image.convert("RGB").split())
         strength = np.maximum(np.maximum(red, green), blue)
         tint = (strength - np.minimum(np.minimum(red, green), blue)).max()
         if tint > strength.max() // 8:
@@ -111,11 +121,12 @@ def _transparent(grey: np.ndarray, alpha: np.ndarray, path: Path) -> Mask:
     return _grey(alpha, path)
 
 
-def _palette(picture: Image.Image, path: Path) -> Mask:
-    indices = np.asarray(picture)
+def _palette(image: Image.Image, path: Path) -> Mask:
+    indices = np.asarray(image)
     used = np.bincount(indices.ravel(), minlength=256) > 0
-    colours = np.array([*(picture.getpalette() or []), *[0] * 768][:768], np.uint8).reshape(-1, 3)
-    if (alpha := _alpha(picture)) is not None and (np.ptp(alpha) or not alpha.any()):
+    colours = np.array([*(image.getpalette() or []), *[0] * 768][:768], np.uint8).reshape(-1, 3)
+    alpha = _alpha(image)
+    if alpha is not None and (np.ptp(alpha) or not alpha.any()):
         return _transparent(colours[indices, 0], alpha, path)
     if used.sum() > 1 and not np.ptp(colours[used], axis=0).any():  # No colours were given.
         return _grey(indices, path)
@@ -171,7 +182,7 @@ def _colour(strength: np.ndarray, lossy: bool, path: Path) -> Mask:
         return _lossy_grey(strength)
     inside = strength >= (min(_DARKEST_COLOUR, (peak + 1) // 2) if peak > _DARK else 1)
     dark = strength <= _DARK
-    # A photo is black in places too, but shades into it.
+    # An image is black in places too, but shades into it.
     black, shade = (_solid(_hard(~inside & side)).sum() for side in (dark, ~dark))
     if shade > black / 10 or (inside.mean() > 0.99 and not black and np.ptp(strength)):
         raise DataError(f"{path}: is in colour, but not on a black background; {_ADVICE}")

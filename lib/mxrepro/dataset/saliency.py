@@ -1,104 +1,268 @@
-"""Sets of pictures with a mask of what stands out in each."""
+"""Images with a ground truth for each pixel, and sets of them that mark what stands out."""
 
 import logging
-import os
 import re
+import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any, ClassVar
 
+import cv2
 import numpy as np
 from easydict import EasyDict
 from PIL import Image
 
-from mxrepro.dataset.bsds500 import edge_settings, edges_alone
-from mxrepro.dataset.mask_file import read_mask
-from mxrepro.dataset.mask_folder import MaskFolder, edge_folders, without_edges
-from mxrepro.dataset.mask_set import MaskSet
-from mxrepro.dataset.saliency_eval import format_report
-from mxrepro.dataset.saliency_measures import average, measure
-from mxrepro.dataset.splits import ROLES, Members, Survey, left_out, split
+from mxrepro.dataset.imdb import IMDB
+from mxrepro.dataset.layout import (
+    IMAGE_WORDS,
+    LABEL_WORDS,
+    Folder,
+    Layout,
+    Listing,
+    label_stems,
+    one_file,
+    role_of,
+    stem_key,
+    without_words,
+)
+from mxrepro.dataset.mask_file import Mask, looks_like_mask, read_map, read_mask
 from mxrepro.errors import DataError
-from mxrepro.structures import Scores
+from mxrepro.evaluation.saliency import Measures, average, format_report, measure
+from mxrepro.structures import Sample, Scores
 from mxrepro.structures.saliency import SaliencyMap
-from mxrepro.utils.files import StrPath, files_under, require_folder
-from mxrepro.utils.picture_file import write_picture
+from mxrepro.utils.console import progress
+from mxrepro.utils.files import StrPath, file_name, files_under, require_folder
+from mxrepro.utils.parallel import prefetch
+from mxrepro.utils.picture_file import (
+    PICTURE_SUFFIXES,
+    read_header,
+    read_picture,
+    verify_picture,
+    write_picture,
+)
+from mxrepro.utils.runtime import thread_count
 
 logger = logging.getLogger(__name__)
 
-_ROLES = ROLES | {"trainval": "train", "tr": "train", "te": "test", "vd": "val"}
+EDGE_WORDS = r"edges?|edge[-_ ]?maps?|boundaries|contours?"
 
 
-class SaliencySet(MaskSet):
-    """The set `image_set` of the pictures and masks under `root`."""
+def same_shape(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    """Tell whether one size is the other scaled, give or take 1% and the rounding of its sides."""
+    (a, b), (c, d) = sorted([first, second], key=sum)
+    return abs(a * d - b * c) <= 0.01 * a * d + max(c, d)
 
-    def __init__(self, root: StrPath, image_set: str) -> None:
-        root = Path(root).expanduser()
-        require_folder(root)
-        super().__init__(MaskFolder(root, without_edges(list(files_under(root)))), image_set)
+
+def edge_folders(files: Iterable[Path]) -> list[Path]:
+    """Return the folders that are laid out as BSDS500 is, the largest first."""
+    found: Counter[Path] = Counter()
+    for path in files:
+        if "groundtruth" not in str(path).lower():
+            continue
+        for truth in (p for p in path.parents[:2] if p.name.lower() == "groundtruth"):
+            # Images in this layout could be masks, unless the folder's name says otherwise.
+            is_named = re.fullmatch("(?i)edges?|bsds.*", truth.parent.name)
+            if is_named or path.suffix.lower() == ".mat":
+                found[truth.parent] += 1
+    return [folder for folder, _ in found.most_common()]
+
+
+def edges_alone(folder: Path) -> DataError:
+    return DataError(
+        f"{folder}: holds edges, which only accompany a saliency set; give a folder of images "
+        f"and masks, with --set dataset.edge_path={shlex.quote(str(folder))}"
+    )
+
+
+class MaskLayout(Layout):
+    """Masks are image files too. Their folder's name, their own name or their pixels tell them."""
+
+    label_name = "mask"
+    label_suffixes = PICTURE_SUFFIXES
+    skipped_folders = "segmentationobject|imagesets/(main|layout|action)"
+    lists_have_names = False
+    mask_words: ClassVar[str] = LABEL_WORDS
+
+    def _is_named_for_masks(self, folder: Folder) -> bool | None:
+        """Tell what the innermost name that says so says, or return None if none does."""
+        for name in reversed(folder):
+            for words in (self.mask_words, IMAGE_WORDS):
+                rest = without_words(name, words)
+                if rest != name and (name.startswith(rest) or role_of(rest)):
+                    return words != IMAGE_WORDS
+        return None
+
+    def sort_files(self, files: list[Path]) -> tuple[list[Path], list[Path]]:
+        if self.labels_are_apart:
+            images, masks = super().sort_files(files)
+            return images, sorted({*masks} - {*images})
+        by_folder: dict[Folder, dict[str, list[Path]]] = defaultdict(dict)
+        for path in files:
+            if path.suffix.lower() in self.label_suffixes:
+                by_folder[self.folder_of(path)].setdefault(stem_key(path.stem), []).append(path)
+        of_masks = {folder: self._is_named_for_masks(folder) for folder in by_folder}
+        uses = Counter(stem for stems in by_folder.values() for stem in stems)
+        for folder, stems in by_folder.items():
+            if of_masks[folder] is None and len(by_folder) > 1:
+                shared = [stems[stem][0] for stem in stems if uses[label_stems(stem)[1]] > 1]
+                of_masks[folder] = bool(shared) and all(map(looks_like_mask, shared[:3]))
+        masked = {stem for folder in by_folder if of_masks[folder] for stem in by_folder[folder]}
+        images, masks = [], []
+        for folder, stems in by_folder.items():
+            for stem, paths in stems.items():
+                unmarked = label_stems(stem)[1]
+                is_marked = unmarked != stem and unmarked in stems  # a_mask.png beside a.jpg
+                for path in paths:
+                    ending = path.suffix.lower()
+                    is_twin = len(paths) > 1 and ending == ".png" and stem not in masked
+                    is_mask = of_masks[folder] or is_marked or is_twin or ending == ".mat"
+                    (masks if is_mask else images).append(path)
+        return images, masks
+
+    def input_file(self, name: str) -> Path:
+        return one_file(self.inputs[name], ".jpg", ".jpeg")
+
+    def label_file(self, name: str) -> Path:
+        return one_file(self.labels[name], ".mat", ".png")
+
+    def samples_of(self, listing: Listing) -> list[str]:
+        """A folder's images without a mask are left out, unless none has one."""
+        ids = super().samples_of(listing)
+        paired = [name for name in ids if name in self.labels]
+        return paired if listing.is_folder and paired else ids
+
+
+class SaliencyLayout(MaskLayout):
+    """Edges that lie among the data are set apart."""
+
+    # Edge maps that come with the masks, as in `edge` or `DUTS-TR-Edge`, are not used.
+    skipped_folders = f"{MaskLayout.skipped_folders}|([^/]*-t[re]-)?({EDGE_WORDS})$"
+
+    def sort_files(self, files: list[Path]) -> tuple[list[Path], list[Path]]:
+        self.edge_roots = edge_folders(files)
+        kinds = ("images", "groundtruth")
+        starts = tuple(f"{root / kind}/".lower() for root in self.edge_roots for kind in kinds)
+        files = [path for path in files if not str(path).lower().startswith(starts)]
+        return super().sort_files(files)
+
+    def refuse_lookalike(self) -> None:
+        if self.edge_roots and not self.labelled_ids():
+            raise edges_alone(self.root)
+
+    def settings(self, objects: Counter[str]) -> dict[str, Any]:
+        edges = EdgeLayout(self.edge_roots[0]).labelled_ids() if self.edge_roots else []
+        if not edges:
+            return {}
+        edge_set = "train" if any(name.lower().startswith("train/") for name in edges) else "."
+        return {"dataset.edge_path": str(self.edge_roots[0]), "dataset.edge_set": edge_set}
+
+
+class EdgeLayout(MaskLayout):
+    label_name = "edge ground truth"
+    label_suffixes = PICTURE_SUFFIXES | {".mat"}
+    mask_words = f"{LABEL_WORDS}|{EDGE_WORDS}"
+
+
+class SaliencySet(IMDB[Sample, np.ndarray, SaliencyMap]):
+    """Its ground truth is (H, W) uint8, 0 to 255, at the image's size.
+
+    `image_set` is a folder's name, `.` for everything, or the path of a `.txt` list of ids.
+    """
+
+    layout_class: ClassVar[type[Layout]] = SaliencyLayout
+    class_name = "object"
+    interpolation = cv2.INTER_NEAREST_EXACT
+
+    def __init__(self, root: StrPath, image_set: str, label_path: StrPath = "") -> None:
+        super().__init__(self.layout_class(root, label_path), image_set, [self.class_name])
+        self._shares: dict[int, float] = {}
 
     @classmethod
     def from_config(cls, cfg: EasyDict, image_set: str) -> "SaliencySet":
-        return cls(cfg.dataset.dataset_path, image_set)
+        return cls(cfg.dataset.dataset_path, image_set, cfg.dataset.label_path)
 
-    @classmethod
-    def recognises(cls, files: Sequence[Path]) -> bool:
-        """Edges alone count too, so that `survey` can say what they are for."""
-        if not files or any(re.fullmatch(r"instances.*\.json", path.name) for path in files):
-            return False
-        root = Path(os.path.commonpath([path.parent for path in files]))
-        stems = {name.rpartition("/")[2] for name in MaskFolder(root, files).paired()}
-        # Detection sets may come with masks as well.
-        labels = {p.stem.removeprefix("gt_") for p in files if p.suffix.lower() in (".xml", ".txt")}
-        return len(stems - labels) > len(stems & labels) or bool(edge_folders(files))
+    def __getitem__(self, index: int) -> Sample:
+        if not self.labelled:
+            return Sample(self.ids[index], read_picture(self.source(index)))
+        truth, upright, _ = self._fitted(index)
+        return Sample(self.ids[index], read_picture(self.source(index), upright), truth)
 
-    @classmethod
-    def survey(cls, folder: Path, seed: int) -> Survey:
-        require_folder(folder)
-        files = list(files_under(folder))
-        found, edges = MaskFolder(folder, without_edges(files)), edge_folders(files)
-        if not (ids := found.paired()):
-            raise (
-                edges_alone(folder)
-                if edges
-                else DataError(
-                    f"{folder}: holds no picture with a mask of the same name; put them in images/ "
-                    "and masks/"
-                )
+    def read_truth(self, path: Path) -> Mask:
+        return read_mask(path)
+
+    def _fitted(self, index: int) -> tuple[np.ndarray, bool, list[str]]:
+        """Return the mask at its image's size, whether it was drawn upright, and any warnings."""
+        source, path = self.source(index), self.truth_file(index)
+        header = read_header(source)
+        truth, warning = self.read_truth(path)
+        warnings = [warning] if warning else []
+        for files, used in ((self.layout.inputs, source), (self.layout.labels, path)):
+            twins = (twin for twin in files[self.ids[index]] if twin != used)
+            warnings += [f"{twin}: is skipped in favour of {used.name}" for twin in twins]
+        size = truth.shape[::-1]
+        sizes = {True: header.upright_size, False: (header.width, header.height)}
+        fits = [upright for upright in sizes if sizes[upright] == size]
+        fits = fits or [upright for upright in sizes if same_shape(sizes[upright], size)]
+        stated = "{}: is {}×{}, and its image {}×{}".format(path, *size, *header.upright_size)
+        if not fits:
+            raise DataError(f"{stated}, which is another shape; save both at one size")
+        if len(fits) > 1 and header.orientation != 1:
+            warnings.append(
+                f"{source}: has EXIF orientation {header.orientation}, and its "
+                f"{self.layout.label_name} is taken to be upright; if it is not, remove the tag"
             )
-        sets = split(folder, _given_sets(found, ids), dict.fromkeys(ids, ()), seed)
-        for what, index, others in (
-            ("pictures with no mask", found.pictures, found.masks),
-            ("masks whose picture is missing", found.masks, found.pictures),
-        ):
-            left_out(what, [index.find(name)[0] for name in index if name not in others])
-        settings = {"dataset.dataset_path": str(folder)}
-        return Survey(settings | (edge_settings(edges[0]) if edges else {}), sets)
+        if sizes[fits[0]] != size:
+            warnings.append(f"{stated}; it is resized")
+            truth = cv2.resize(truth, sizes[fits[0]], interpolation=self.interpolation)
+        self._shares[index] = float(truth.mean()) / 255
+        return np.require(truth, requirements=["C", "W"]), fits[0], warnings
+
+    def truth(self, index: int) -> np.ndarray:
+        return self._fitted(index)[0]
+
+    def inspect(self, index: int) -> list[str]:
+        verify_picture(self.source(index))
+        return self._fitted(index)[2] if self.labelled else []
+
+    def _share(self, index: int) -> float:
+        if index not in self._shares:
+            self._fitted(index)
+        return self._shares[index]
+
+    def classes_present(self) -> set[str]:
+        present = self.labelled and any(map(self._share, range(len(self))))
+        return {self.class_name} if present else set()
+
+    def describe(self, indices: Iterable[int]) -> str:
+        chosen = list(indices)
+        text = f"{self.image_set}: {len(chosen)} images"
+        if not (chosen and self.labelled):
+            return text
+        shares = [self._share(index) for index in chosen]
+        low, middle, high = np.quantile(shares, [0, 0.5, 1])
+        return (
+            f"{text}, {shares.count(0)} with no {self.class_name}\n  {self.class_name} pixels: "
+            f"least {low:.1%}, median {middle:.1%}, most {high:.1%}"
+        )
 
     def evaluate(self, predictions: Iterable[tuple[int, SaliencyMap]], out_dir: Path) -> Scores:
         written = self._written(predictions, out_dir / "results")
         if self.labelled:
             # At the mask's own size, so that `mxrepro score` gives the same for these files.
             return average(measure(m, read_mask(self.truth_file(i)).pixels) for i, m in written)
-        count = sum(1 for _ in written)
-        logger.warning(
-            "%s has no masks: wrote %d maps to %s, unscored",
-            self.image_set,
-            count,
-            out_dir / "results",
-        )
-        return {}
+        for _ in written:
+            pass
+        return self.unscored(out_dir / "results")
 
     def _written(
         self, predictions: Iterable[tuple[int, SaliencyMap]], folder: Path
     ) -> Iterator[tuple[int, np.ndarray]]:
-        stems = [name.rpartition("/")[2] for name in self.ids]
-        counts, pending = Counter(stem.casefold() for stem in stems), set(range(len(self)))
+        names = self.results_names()
+        pending = set(range(len(self)))
         for index, prediction in predictions:
-            # Pictures of one name in several folders keep their folders.
-            name = stems[index] if counts[stems[index].casefold()] == 1 else self.ids[index]
-            self.source(index)  # Only the id of a real picture is safe as a path.
-            write_picture(folder / f"{name}.png", Image.fromarray(prediction.saliency))
+            self.source(index)  # Only the id of a real image is safe as a path.
+            write_picture(folder / f"{names[index]}.png", Image.fromarray(prediction.saliency))
             pending.discard(index)
             yield index, prediction.saliency
         if pending:
@@ -108,31 +272,64 @@ class SaliencySet(MaskSet):
         return format_report(scores)
 
 
-def _role(name: str) -> str | None:
-    """Return what a folder or list such as `train` or `DUTS-TE` is for."""
-    return _ROLES.get(re.split(r"[-_ ]", name.lower())[-1])
+def pair_files(truth: Path, results: Path) -> list[tuple[Path, Path]]:
+    """Return each mask with its map. Maps without a mask are skipped."""
+    require_folder(results)
+    layout = MaskLayout(truth)
+    # The folder may be a whole set's, with the images and the maps in it too.
+    masks: dict[str, list[Path]] = {}
+    maps_are_inside = results.resolve() != truth.resolve() and results.is_relative_to(truth)
+    for files in (layout.labels, layout.inputs):
+        masks = masks or {
+            name: paths
+            for name, paths in files.items()
+            if not (maps_are_inside and paths[0].is_relative_to(results))
+        }
+    if not masks:
+        raise DataError(f"{truth}: holds no masks; give the folder of the mask images")
+    maps = defaultdict(list)
+    for path in files_under(results):
+        if path.suffix.lower() in PICTURE_SUFFIXES:
+            maps[stem_key(path.relative_to(results).with_suffix("").as_posix())].append(path)
+    uses = Counter(stem_key(name.rpartition("/")[2]) for name in masks)
+    pairs, missing = [], []
+    for name in sorted(masks):
+        mask = one_file(masks[name], ".png")
+        stem = name.rpartition("/")[2]
+        names = [name, stem, file_name(stem), mask.stem] if uses[stem_key(stem)] == 1 else [name]
+        keys = [stem_key(one) for one in names]
+        # `a` may stand for `a_mask`, unless it has a mask of its own.
+        if label_stems(stem)[1] not in uses:
+            keys += [label_stems(one)[1] for one in names]
+        found = next((maps[key] for key in keys if key in maps), None)
+        if found:
+            pairs.append((mask, one_file(found, ".png")))
+        else:
+            missing.append(mask)
+    if missing:
+        more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+        raise DataError(f"{results}: has no map for {missing[0]}{more}; add one of the same name")
+    return pairs
 
 
-def _given_sets(found: MaskFolder, ids: list[str]) -> list[dict[str, Members]]:
-    """Return the sets of the lists at the top, or else of the folders. The rest is for training."""
-    sets, labelled = {}, set(ids)
-    for path in sorted(found.root.glob("*.txt")):
-        if (role := _ROLES.get(path.stem.lower())) and path.stat().st_size:
-            listed = list(dict.fromkeys(found.read_list(path)))
-            missing = [name for name in listed if name not in labelled]
-            left_out(f"ids of {path} that lack a picture or its mask", missing)
-            if kept := [name for name in listed if name in labelled]:
-                sets[role] = Members(kept, "" if missing else str(path))
-    if sets:
-        return [sets]
-    groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for name in ids:
-        parts = name.split("/")[:-1]
-        depth = next((n for n, part in enumerate(parts, 1) if _role(part)), 0)
-        role = _role(parts[depth - 1]) if depth else None
-        groups[role or "train"]["/".join(parts[:depth])].append(name)
-    for role, folders in groups.items():
-        name, *others = folders
-        members = [identifier for group in folders.values() for identifier in group]
-        sets[role] = Members(members, "" if others or "+" in name else name)
-    return [sets] if "train" in sets else []
+def score_files(truth: Path, results: Path) -> Scores:
+    """Score the map in `results` of every mask in `truth`."""
+    pairs = pair_files(truth, results)
+    warnings = []
+
+    def measure_pair(pair: tuple[Path, Path]) -> Measures:
+        mask, warning = read_mask(pair[0])
+        saliency = read_map(pair[1])
+        if not same_shape(saliency.shape, mask.shape) and same_shape(saliency.T.shape, mask.shape):
+            warning = f"{pair[1]}: has its mask's shape turned a quarter, and is stretched to fit"
+        if warning:
+            warnings.append(warning)
+        return measure(saliency, mask)
+
+    threads = min(thread_count(), 8)
+    done = prefetch(measure_pair, pairs, threads) if threads > 1 else map(measure_pair, pairs)
+    scores = average(progress(done, "scoring", len(pairs)))
+    if warnings:
+        more = f" (and {len(warnings) - 1} more files)" if len(warnings) > 1 else ""
+        logger.warning("%s%s", min(warnings), more)
+    return scores

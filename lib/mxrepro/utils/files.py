@@ -1,14 +1,15 @@
 """Reading users' files within limits, and writing ours whole or not at all."""
 
 import errno
+import hashlib
 import json
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import filelock
 
@@ -16,6 +17,7 @@ from mxrepro.errors import DataError, MxreproError, RunError
 
 StrPath = str | os.PathLike[str]
 MEGABYTE = 1 << 20
+T = TypeVar("T")
 
 
 def open_regular(path: StrPath, error: type[MxreproError] = DataError) -> BinaryIO:
@@ -34,6 +36,21 @@ def read_bytes(path: StrPath, limit: int, error: type[MxreproError] = DataError)
         if os.fstat(file.fileno()).st_size > limit:
             raise error(f"{path}: larger than the limit of {limit // MEGABYTE} MB; check the path")
         return file.read()
+
+
+def parsed_once(parse: Callable[[bytes, Path], T], limit: int) -> Callable[[StrPath], T]:
+    """Return a reader of files up to `limit` bytes, which parses one again only if it changed."""
+    known: dict[str, tuple[bytes, T]] = {}
+
+    def read(path: StrPath) -> T:
+        content = read_bytes(path, limit)
+        key = str(path)
+        digest = hashlib.blake2b(content, digest_size=16).digest()
+        if key not in known or known[key][0] != digest:
+            known[key] = digest, parse(content, Path(path))
+        return known[key][1]
+
+    return read
 
 
 def read_lines(path: StrPath, limit: int) -> Iterator[tuple[int, str]]:
@@ -84,6 +101,28 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
     with atomic_write(path) as file:
         file.write(text.encode())
+
+
+def replace_texts(folder: Path, texts: Mapping[str, str]) -> None:
+    """Write `texts` into `folder` by file name, in place of those that the last call wrote.
+
+    A record beside the folder tells which those were. No other file is deleted, and nor is one
+    that has been edited since.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    record = folder.with_name(f".{folder.name}.written")
+    earlier = set(record.read_text().split()) if record.is_file() else set()
+
+    def digest(name: str, content: bytes) -> str:
+        return hashlib.sha256(os.fsencode(name) + b"\0" + content).hexdigest()
+
+    for path in folder.iterdir():
+        small = path.is_file() and path.stat().st_size < 64 * MEGABYTE
+        if path.name not in texts and small and digest(path.name, path.read_bytes()) in earlier:
+            path.unlink()
+    write_text(record, "\n".join(digest(name, text.encode()) for name, text in texts.items()))
+    for name, text in texts.items():
+        write_text(folder / name, text)
 
 
 @contextmanager

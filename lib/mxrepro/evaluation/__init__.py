@@ -1,0 +1,1 @@
+"""One evaluator a protocol. Each scores arrays; `dataset` reads the files."""
