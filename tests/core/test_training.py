@@ -246,3 +246,17 @@ def test_aspect_groups_are_mixed_through_the_epoch_but_not_within_an_update():
     assert sorted(order.ravel()) == list(range(200)) and not np.array_equal(order, loader.order(1))
     assert (order[:, 0] % 2 == order[:, 1] % 2).all()
     assert 15 < (order[:50, 0] % 2).sum() < 35
+
+
+@pytest.mark.parametrize(("warmup_step", "warns"), [(1000, True), (9, True), (8, False)])
+def test_a_warm_up_that_never_ends_is_told(recipe, run, warmup_step, warns):
+    schedule = sets(
+        TRAIN__end_epoch=1,
+        TRAIN__epoch_updates=8,
+        TRAIN__lr_mode="step",
+        TRAIN__warmup_step=warmup_step,
+    )
+    result = run("train", "--cfg", recipe, *schedule)
+    assert result.status == 0
+    assert ("warning: the run's 8 updates never leave the warm-up" in result.err) == warns
+    assert (history(recipe)[-1]["values"]["lr"] < load_config(recipe).TRAIN.lr) == warns

@@ -201,11 +201,14 @@ def test_a_damaged_export_is_refused(exported, run, tmp_path, kind):
 
 def test_int8_is_scored_and_bounded(trained, run, tmp_path, monkeypatch):
     command = "export", "--model", trained.parent / "out/tiny", "--int8", "--format=onnx"
+    command += ("--set=dataset.val_image_set=2007_val",)
     result = run(*command, "--max-loss=1", "--out", tmp_path / "a")
     about = json.loads((tmp_path / "a/export.json").read_text())["int8"]
     assert f"from {about['before']:.4f} to {about['after']:.4f}" in result.out
-    assert "6 pictures of 2007_train" in result.out and not result.err
-    tested = run("test", "--model", tmp_path / "a", "--json", *sets(output_path=tmp_path))
+    assert "6 images of 2007_train" in result.out and not result.err
+    assert (about["set"], about["images"]) == ("2007_val", 3)
+    flags = sets(output_path=tmp_path, dataset__test_image_set="2007_val")
+    tested = run("test", "--model", tmp_path / "a", "--cfg", trained, "--json", *flags)
     assert json.loads(tested.out)["mAP@0.5"] == about["after"]
     run(*command, "--out", tmp_path / "b", "--format=mxnet").fails_with("give --format onnx")
     graph = onnx.load(tmp_path / "a/model.onnx").graph

@@ -93,6 +93,7 @@ def test_names_stay_text(browse, run, tmp_path):
         dataset__image_set=listed,
         dataset__test_image_set=listed,
         TRAIN__end_epoch=1,
+        TEST__allow_trained_images=True,
     )
     assert run("train-test", "--cfg", "rfcn/demo", *flags).status == 0
     page = browse(tmp_path / "<i>ラン/all/report.html")

@@ -3,16 +3,15 @@
 import json
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
-import numpy as np
 from PIL import Image
 
-from mxrepro.api.batch_names import FRAMES, MOVIE, Plan
+from mxrepro.api.batch_names import FRAMES, PREDICTIONS_FILE, VIDEO, Ledger, Plan
 from mxrepro.api.predicting import Predictor
 from mxrepro.core.pipeline import DRAWING
 from mxrepro.errors import ConfigError, DataError, NotFiniteError
@@ -20,12 +19,9 @@ from mxrepro.utils.console import progress
 from mxrepro.utils.files import locked, write_text
 from mxrepro.utils.parallel import prefetch
 from mxrepro.utils.picture_file import write_picture
-from mxrepro.utils.video_file import Video, video_writer
+from mxrepro.utils.video_file import Video, VideoWriter
 
 logger = logging.getLogger(__name__)
-
-_LINES = "predictions.jsonl"
-Line = dict[str, Any]
 
 
 def predict_files(
@@ -39,7 +35,8 @@ def predict_files(
         raise DataError(f"{inputs[0]}: no such file or folder; check the path")
     predictor = load()
     model = predictor.model
-    threshold = model.default_threshold if threshold is None else threshold
+    if threshold is None:
+        threshold = model.default_threshold
     if threshold > 1 and model.scores_are_fractions:
         raise ConfigError(f"--threshold: {threshold:g} is not between 0 and 1, as the scores are")
     plan = Plan(inputs, out_dir, model)
@@ -50,63 +47,74 @@ def predict_files(
         except DataError as error:
             return error
 
-    def predict(sample: Any, stem: str) -> Iterator[Line]:
-        if isinstance(sample, DataError):
-            raise sample
-        if isinstance(sample, Video):
-            yield from _predict_video(predictor, sample, threshold, plan, stem)
-            return
-        prediction = predictor.predict_sample(sample, threshold)
-        for pattern, content in model.files(sample, prediction).items():
-            _write(plan.claim(pattern.format(stem)), content)
-        yield prediction.to_dict()
-
-    first_fault, faults = "", 0
-    samples = progress(prefetch(read, plan.files), "predicting", len(plan.files))
-    with locked(out_dir, "predicting"), open(out_dir / _LINES, "w", buffering=1) as lines:
+    errors = []
+    with ExitStack() as stack:
+        stack.enter_context(locked(out_dir, "predicting"))
+        plan.ledger.compact()
+        lines_path = stack.enter_context(plan.ledger.writing(PREDICTIONS_FILE))
+        lines = stack.enter_context(open(lines_path, "w", buffering=1))
+        writer = _Writer(predictor, threshold, plan.ledger, lines)
+        samples = progress(prefetch(read, plan.files), "predicting", len(plan.files))
         for file, stem, sample in zip(plan.files, plan.stems, samples, strict=True):
             try:
-                for line in predict(sample, stem):
-                    print(json.dumps({"input": file, **line}), file=lines)
+                if isinstance(sample, DataError):
+                    raise sample
+                if isinstance(sample, Video):
+                    writer.add_video(sample, file, stem)
+                else:
+                    writer.add_sample(sample, file, stem)
             except (DataError, NotFiniteError) as error:
-                first_fault, faults = first_fault or str(error), faults + 1
-                print(json.dumps({"input": file, "error": str(error)}), file=lines)
-    logger.info("Wrote %s and the files of %d inputs", out_dir / _LINES, len(plan.files) - faults)
-    if faults:
-        raise DataError(
-            first_fault + f" (and {faults - 1} more, listed in {_LINES})" * (faults > 1)
-        )
+                errors.append(str(error))
+                writer.add_line(file, {"error": str(error)})
+    logger.info("Wrote %s and the files of %d inputs", lines_path, len(plan.files) - len(errors))
+    if len(errors) > 1:
+        raise DataError(f"{errors[0]} (and {len(errors) - 1} more, listed in {PREDICTIONS_FILE})")
+    if errors:
+        raise DataError(errors[0])
 
 
-def _predict_video(
-    predictor: Predictor, video: Video, threshold: float, plan: Plan, stem: str
-) -> Iterator[Line]:
-    """The drawings become one video. Any other files go into a folder, by the frame's number."""
-    model, writer, folder = predictor.model, None, None
-    with ExitStack() as stack:
-        for number, (seconds, frame) in enumerate(progress(video.frames(), "frames", video.count)):
-            sample = replace(model.read(frame), id=f"{stem}, frame {number}")
-            prediction = predictor.predict_sample(sample, threshold)
-            files = model.files(sample, prediction)
-            drawing = files.pop(DRAWING)
-            assert isinstance(drawing, Image.Image)
-            if not writer:  # MPEG-4 takes even sides up to 8,190.
-                scale = min(8190 / max(drawing.size), 1) / 2
-                width, height = (2 * max(int(side * scale), 1) for side in drawing.size)
-                movie = plan.claim(MOVIE.format(stem))
-                writer = stack.enter_context(video_writer(movie, video.rate, (width, height)))
-            writer.write(
-                np.ascontiguousarray(np.asarray(drawing.resize((width, height)))[..., ::-1])
-            )
-            for pattern, content in files.items():
-                folder = folder or plan.claim(FRAMES.format(stem))
-                folder.mkdir(exist_ok=True)
-                _write(folder / pattern.format(f"{number:06d}"), content)
-            yield {"frame": number, "time": seconds, **prediction.to_dict()}
+@dataclass
+class _Writer:
+    """Predicts the input `file`, and writes its results under the name `stem`."""
 
+    predictor: Predictor
+    threshold: float
+    ledger: Ledger
+    lines: TextIO
 
-def _write(path: Path, content: Image.Image | str) -> None:
-    if isinstance(content, str):
-        write_text(path, content)
-    else:
-        write_picture(path, content)
+    def add_line(self, file: str, fields: Mapping[str, object]) -> None:
+        print(json.dumps({"input": file, **fields}), file=self.lines)
+
+    def add_sample(self, sample: Any, file: str, stem: str) -> None:
+        prediction = self.predictor.predict_sample(sample, self.threshold)
+        for pattern, content in self.predictor.model.files(sample, prediction).items():
+            self._write(pattern.format(stem), content, file)
+        self.add_line(file, prediction.to_dict())
+
+    def add_video(self, video: Video, file: str, stem: str) -> None:
+        """The drawings become one video. Other files go into a folder, by the frame's number."""
+        model = self.predictor.model
+        frames = progress(video.frames(), "frames", video.count)
+        with (
+            self.ledger.writing(VIDEO.format(stem), file) as path,
+            closing(VideoWriter(path, video.rate)) as drawings,
+        ):
+            for number, (seconds, frame) in enumerate(frames):
+                sample = replace(model.read(frame), id=f"{stem}, frame {number}")
+                prediction = self.predictor.predict_sample(sample, self.threshold)
+                files = model.files(sample, prediction)
+                drawing = files.pop(DRAWING)
+                assert isinstance(drawing, Image.Image)
+                drawings.write(drawing)
+                for pattern, content in files.items():
+                    name = pattern.format(f"{number:06d}")
+                    self._write(f"{FRAMES.format(stem)}/{name}", content, file)
+                self.add_line(file, {"frame": number, "time": seconds, **prediction.to_dict()})
+
+    def _write(self, name: str, content: Image.Image | str, file: str) -> None:
+        with self.ledger.writing(name, file) as path:
+            if isinstance(content, str):
+                path.parent.mkdir(exist_ok=True)
+                write_text(path, content)
+            else:
+                write_picture(path, content)

@@ -1,79 +1,178 @@
-"""Which files `predict` reads, and under which names it may write."""
+"""Which files `predict` reads, and which it may write.
 
+It replaces a file only if it wrote that file for the same input, and nobody has changed it since.
+"""
+
+import hashlib
+import json
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from mxrepro.core.pipeline import DRAWING, Pipeline
 from mxrepro.errors import DataError
-from mxrepro.utils.files import file_name, files_under
+from mxrepro.utils.files import MEGABYTE, file_name, files_under, write_text
 
-MOVIE, FRAMES = "{}_pred.mp4", "{}_frames"
-_WRITTEN = ".predicted"  # The names that we have written there, and so may replace.
+PREDICTIONS_FILE = "predictions.jsonl"
+VIDEO = "{}_pred.mp4"
+FRAMES = "{}_frames"
+_LEDGER_FILE = ".predicted.jsonl"
 _MAX_STEM_BYTES = 200  # With any pattern and a number, a name still fits any file system.
+_UNFINISHED = "unfinished"
+
+
+def _content_hash(path: Path) -> str:
+    if not path.is_file():
+        return "none"
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while chunk := file.read(MEGABYTE):
+            digest.update(chunk)
+    return digest.hexdigest()[:16]
+
+
+class _Entry(NamedTuple):
+    input_hash: str
+    content_hash: str
+
+
+class Ledger:
+    """The list, kept in `out_dir`, of the files that `predict` wrote there earlier."""
+
+    def __init__(self, out_dir: Path) -> None:
+        self._out_dir = out_dir
+        self._path = out_dir / _LEDGER_FILE
+        self._entries: dict[str, _Entry] = {}
+        if self._path.is_file():
+            for line in self._path.read_bytes().splitlines():
+                with suppress(ValueError, TypeError):  # A kill can leave a broken line.
+                    name, input_hash, content_hash = json.loads(line)
+                    self._entries[name] = _Entry(input_hash, content_hash)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._entries
+
+    def _input_hash(self, file: str) -> str:
+        """The path is taken from `out_dir`, so that both may be moved together."""
+        relative = os.path.relpath(os.path.realpath(file), self._out_dir.resolve()) if file else ""
+        return hashlib.sha256(os.fsencode(relative)).hexdigest()[:16]
+
+    def is_of_another_input(self, name: str, file: str) -> bool:
+        return name in self and self._entries[name].input_hash != self._input_hash(file)
+
+    def require_replaceable(self, name: str) -> None:
+        path = self._out_dir / name
+        if name not in self:
+            reason = "is not an earlier prediction"
+        elif self._entries[name].content_hash not in (_UNFINISHED, _content_hash(path)):
+            reason = "was changed after it was predicted"
+        else:
+            return
+        raise DataError(
+            f"{path}: would be overwritten, and {reason}; move it, or choose another folder "
+            "for --out"
+        )
+
+    def compact(self) -> None:
+        """Write the list again, with one line for each file that still exists."""
+        kept = (name for name in self._entries if (self._out_dir / name).exists())
+        lines = (json.dumps([name, *self._entries[name]]) + "\n" for name in kept)
+        write_text(self._path, "".join(lines))
+
+    @contextmanager
+    def writing(self, name: str, file: str = "") -> Iterator[Path]:
+        """Give the path of a result of the input `file`, and note what is written there."""
+        path = self._out_dir / name
+        input_hash = self._input_hash(file)
+        self._append(name, input_hash, _UNFINISHED)
+        try:
+            yield path
+        finally:
+            self._append(name, input_hash, _content_hash(path))
+
+    def _append(self, *fields: str) -> None:
+        with open(self._path, "a", encoding="utf-8") as ledger:
+            ledger.write(json.dumps(fields) + "\n")
 
 
 class Plan:
     """The `files` to predict, as they were given or found, and the `stems` of their results.
 
-    Making one refuses to lose a file of the user's. It holds names alone.
+    Making one raises DataError if a user's file would be lost. It holds only names.
     """
 
     def __init__(self, inputs: Sequence[str], out_dir: Path, model: Pipeline) -> None:
-        self._out_dir, self._model = out_dir.resolve(), model
-        listed = out_dir / _WRITTEN
-        self._ours = set(listed.read_bytes().split(b"\0")) if listed.exists() else set()
+        self._out_dir = out_dir.resolve()
+        self._model = model
+        self.ledger = Ledger(out_dir)
         self.files = [file for given in inputs for file in self._expand(given)]
-        beside = [Path(file) for file in self.files if self._lies_in_out(Path(file))]
-        if beside and any(p[2:] in model.input_suffixes for p in model.file_patterns()):
+
+        in_out_dir = [Path(file) for file in self.files if self._lies_in_out_dir(Path(file))]
+        endings = {pattern.format("") for pattern in model.file_patterns()}
+        if in_out_dir and not endings.isdisjoint(model.input_suffixes):
             raise DataError(f"{out_dir}: holds the inputs; choose another folder for --out")
-        self.stems = [*self._stems({path.name.casefold() for path in beside})]
+        taken = {path.name.casefold() for path in in_out_dir}
+        self.stems = [
+            self._choose_stem(file, position, taken) for position, file in enumerate(self.files, 1)
+        ]
+        for name in self._existing([PREDICTIONS_FILE]):
+            self.ledger.require_replaceable(name)
 
     def is_video(self, file: str) -> bool:
         return os.path.splitext(file)[1].lower() in self._model.video_suffixes
 
-    def claim(self, name: str) -> Path:
-        """Return the path of a result, having noted it as ours."""
-        if os.fsencode(name) not in self._ours:
-            with open(self._out_dir / _WRITTEN, "ab") as names:
-                names.write(os.fsencode(name) + b"\0")
-        return self._out_dir / name
-
-    def _lies_in_out(self, path: Path) -> bool:
+    def _lies_in_out_dir(self, path: Path) -> bool:
         return self._out_dir in (path.parent.resolve(), path.resolve().parent)
 
     def _is_result(self, path: Path) -> bool:
-        if not (whole := path.parent.resolve() / path.name).is_relative_to(self._out_dir):
+        path = path.parent.resolve() / path.name
+        if not path.is_relative_to(self._out_dir):
             return False
-        name = whole.relative_to(self._out_dir).parts[0]
-        return os.fsencode(name) in self._ours or name.endswith(DRAWING[2:])
+        name = str(path.relative_to(self._out_dir))
+        return name in self.ledger or name.endswith(DRAWING.format(""))
 
-    def _expand(self, given: str) -> Iterator[str]:
+    def _expand(self, given: str) -> list[str]:
+        """Return a file as it is, or the inputs below a folder."""
         if not os.path.isdir(given):
-            yield given
-            return
+            return [given]
         suffixes = self._model.input_suffixes | self._model.video_suffixes
-        paths = (path for path in files_under(Path(given)) if path.suffix.lower() in suffixes)
-        found = (str(path) for path in paths if not self._is_result(path))
-        if (first := next(found, None)) is None:
+        files = [
+            str(path)
+            for path in files_under(Path(given))
+            if path.suffix.lower() in suffixes and not self._is_result(path)
+        ]
+        if not files:
             listed = ", ".join(sorted(suffixes))
             raise DataError(f"{given}: holds no {self._model.input_kind} ({listed})")
-        yield first
-        yield from found
+        return files
 
-    def _stems(self, taken: set[str]) -> Iterator[str]:
-        """Yield each file's stem, numbered where one of its names is `taken`."""
-        for position, file in enumerate(self.files, 1):
-            patterns = [MOVIE, FRAMES] if self.is_video(file) else self._model.file_patterns()
-            stem = os.fsdecode(os.fsencode(file_name(Path(file).stem))[:_MAX_STEM_BYTES])
-            while not taken.isdisjoint(names := {p.format(stem).casefold() for p in patterns}):
-                stem += f"-{position}"
-            taken |= names
-            # Names such as `000008.txt` and `a.png` are also those of users' labels and masks.
-            for name in (pattern.format(stem) for pattern in patterns if pattern != DRAWING):
-                if os.path.lexists(self._out_dir / name) and os.fsencode(name) not in self._ours:
-                    raise DataError(
-                        f"{self._out_dir / name}: would be overwritten, and is not an earlier "
-                        "prediction; choose another folder for --out"
-                    )
-            yield stem
+    def _existing(self, names: Sequence[str]) -> list[str]:
+        """Return those of `names` that exist in the folder. A folder stands for its files."""
+        found = []
+        for name in names:
+            path = self._out_dir / name
+            if path.is_dir() and name.endswith(FRAMES.format("")):
+                found += [str(file.relative_to(self._out_dir)) for file in files_under(path)]
+            elif os.path.lexists(path):
+                found.append(name)
+        return found
+
+    def _choose_stem(self, file: str, position: int, taken: set[str]) -> str:
+        """Return the file's stem, numbered if another input has it. Add its names to `taken`."""
+        patterns = [VIDEO, FRAMES] if self.is_video(file) else self._model.file_patterns()
+        plain_stem = os.fsdecode(os.fsencode(file_name(Path(file).stem))[:_MAX_STEM_BYTES])
+        stem = plain_stem
+        for number in count(position):
+            names = [pattern.format(stem) for pattern in patterns]
+            existing = self._existing(names)
+            free = taken.isdisjoint(name.casefold() for name in names)
+            if free and not any(self.ledger.is_of_another_input(name, file) for name in existing):
+                break
+            stem = f"{plain_stem}-{number}"
+        for name in existing:
+            self.ledger.require_replaceable(name)
+        taken.update(name.casefold() for name in names)
+        return stem

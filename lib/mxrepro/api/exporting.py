@@ -1,24 +1,23 @@
 """Writing a trained model for other programs, and proving that it still works there."""
 
-import json
 import logging
 import tempfile
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from easydict import EasyDict
 
-from mxrepro.api.predicting import Predictor
-from mxrepro.api.quantising import Trial
+from mxrepro.api.predicting import ExportPredictor
+from mxrepro.api.quantising import Int8Check
+from mxrepro.checkpoint.settings import fit_config, true_settings
+from mxrepro.config.loading import nest
 from mxrepro.core.model import Model
 from mxrepro.core.pipeline import Runner
-from mxrepro.core.restore import fit_config
 from mxrepro.core.run_folder import weights_in
 from mxrepro.errors import ConfigError, RunError
-from mxrepro.export.folder import FILES, MANIFEST, Export, find_export, write_manifest
+from mxrepro.export.folder import FILES, MANIFEST, Export, read_export, write_manifest
 from mxrepro.models import model_class
 from mxrepro.utils import runtime
 from mxrepro.utils.checkpoint_file import Checkpoint, Record
@@ -26,31 +25,38 @@ from mxrepro.utils.files import locked
 
 logger = logging.getLogger(__name__)
 
-MAX_DRIFT = 1e-3
+MAX_DRIFT = 1e-3  # Of the outputs' size.
 
 
 def export(
-    cfg: EasyDict, checkpoint: Checkpoint, kind: str, out_dir: Path, max_loss: float | None = None
+    cfg: EasyDict,
+    checkpoint: Checkpoint | Export,
+    kind: str,
+    out_dir: Path,
+    max_loss: float | None = None,
 ) -> None:
     """Write the model in the format `kind`: all of it, or nothing.
 
     A `max_loss` asks for int8, which may cost that much of the headline score.
     """
-    if isinstance(checkpoint, Export):
+    if not isinstance(checkpoint, Checkpoint):
         raise ConfigError(f"{checkpoint.path}: is an export already; give the run that it is from")
-    runtime.start()
-    model = model_class(cfg.symbol)(fit_config(cfg, checkpoint))
     if max_loss is not None and kind != "onnx":
         raise ConfigError(f"--int8: is for onnxruntime, and has no {kind} form; give --format onnx")
-    trial = None if max_loss is None else Trial(model, max_loss)
+    runtime.start()
+    model = model_class(cfg.symbol)(fit_config(cfg, checkpoint))
+    record = _export_record(model, checkpoint)
+    int8 = None if max_loss is None else Int8Check(model, record.training_data, max_loss)
+
     with locked(out_dir, "exporting"):
         _require_room(out_dir, kind, cfg.name)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=out_dir) as name:
-            folder = Path(name)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=out_dir) as scratch:
+            folder = Path(scratch)
             if kind in FILES:
-                _write(model, checkpoint, kind, folder, trial)
+                _write(model, checkpoint, record, kind, folder, int8)
             else:
                 model.export(kind, checkpoint, folder / cfg.name)
+            # The manifest comes last, since it marks a whole export.
             files = sorted(folder.iterdir(), key=lambda path: path.name == MANIFEST)
             for path in files:
                 path.rename(out_dir / path.name)
@@ -59,7 +65,8 @@ def export(
 
 def _require_room(out_dir: Path, kind: str, stem: str) -> None:
     for path in out_dir.iterdir():
-        if path.name in (MANIFEST, *FILES[kind]) if kind in FILES else path.stem == stem:
+        taken = path.name in (MANIFEST, *FILES[kind]) if kind in FILES else path.stem == stem
+        if taken:
             raise ConfigError(f"{path}: exists already; remove it, or choose another --out")
     if kind in FILES and weights_in(out_dir):
         raise ConfigError(
@@ -67,39 +74,51 @@ def _require_room(out_dir: Path, kind: str, stem: str) -> None:
         )
 
 
+def _export_record(model: Model, checkpoint: Checkpoint) -> Record:
+    settings, trained_with = true_settings(EasyDict(model.cfg | {"gpus": ""}), checkpoint)
+    return replace(
+        checkpoint.record or Record([], {}, 0, 0, 0),
+        classes=model.classes[1:],
+        settings=nest(settings),
+        trained_with=trained_with,
+    )
+
+
 def _write(
-    model: Model, checkpoint: Checkpoint, kind: str, folder: Path, trial: Trial | None
+    model: Model,
+    checkpoint: Checkpoint,
+    record: Record,
+    kind: str,
+    folder: Path,
+    int8: Int8Check | None,
 ) -> None:
     from mxrepro.core.symbol_backend import folded
 
     form = import_module(f"mxrepro.export.{kind}_form")
     native = model.runner(runtime.devices("")[0], checkpoint)
-    inputs = [model.test_inputs(sample) for sample in model.examples()]
-    outputs, plain = [*map(native.forward, inputs)], model.plain_inputs(inputs[0])
-    form.write(folder, *folded(model.graph(checkpoint)), plain, outputs[0])
-    record = replace(
-        checkpoint.record or Record([], {}, 0, 0, 0),
-        classes=model.classes[1:],
-        settings=json.loads(json.dumps(model.cfg)) | {"gpus": ""},
-    )
-    about: dict[str, Any] = {"inputs": [*plain], "outputs": [*outputs[0]]}
-    about["preprocessing"] = model.preprocessing()
+    examples = [model.test_inputs(sample) for sample in model.examples()]
+    expected = [native.forward(inputs) for inputs in examples]
+    plain_inputs = model.plain_inputs(examples[0])
+    form.write(folder, *folded(model.graph(checkpoint)), plain_inputs, expected[0])
+    about: dict[str, object] = {
+        "inputs": list(plain_inputs),
+        "outputs": list(expected[0]),
+        "preprocessing": model.preprocessing(),
+    }
 
-    def reopened() -> Runner:
+    def reopen() -> Runner:
         write_manifest(folder, kind, record, about)
-        written = find_export(folder)
-        assert written
-        return Predictor(EasyDict(record.settings), written).runner
+        return ExportPredictor(EasyDict(record.settings), read_export(folder)).runner
 
-    exported = map(reopened().forward, inputs)
-    drift = np.max([model.drift(*pair) for pair in zip(outputs, exported, strict=True)])
-    if not drift <= MAX_DRIFT:
+    outputs = map(reopen().forward, examples)
+    drift = np.max([model.drift(*pair) for pair in zip(expected, outputs, strict=True)])
+    if not drift <= MAX_DRIFT:  # NaN fails too.
         raise RunError(
             f"{checkpoint.path}: its {kind} form disagrees with it by {drift:.2g} of the outputs' "
             f"size, above the limit of {MAX_DRIFT:g}, so nothing was exported; {model.drift_advice}"
         )
     logger.info("On generated samples, the export differs by %.1e of the outputs' size", drift)
-    if trial:
-        form.quantise(folder, trial.calibration_inputs())
-        about["int8"] = trial.weigh(native, reopened())
+    if int8:
+        form.quantise(folder, int8.calibration_inputs())
+        about["int8"] = int8.compare(native, reopen())
         write_manifest(folder, kind, record, about)

@@ -18,11 +18,11 @@ from typing import NamedTuple
 from easydict import EasyDict
 
 from mxrepro.config import dump_config
-from mxrepro.core.callback import stop_requests
 from mxrepro.core.run_folder import RunFolder
 from mxrepro.errors import ConfigError, RunError, StoppedError
 from mxrepro.utils import runtime
 from mxrepro.utils.files import write_text
+from mxrepro.utils.signals import stop_requests
 
 SILENCE_SECONDS = 20
 JOIN_SECONDS = 600

@@ -1,64 +1,105 @@
-"""What int8 needs of a user's data: pictures to calibrate on, and a score to keep."""
+"""What int8 needs of a user's data: images to calibrate on, and other images to score."""
 
 import logging
 import tempfile
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from mxrepro.checkpoint.fingerprints import image_hash
+from mxrepro.core.held_out import HeldOutSet, require_data_path
 from mxrepro.core.model import Model
 from mxrepro.core.pipeline import Runner
 from mxrepro.core.tester import score_set
-from mxrepro.dataset import open_set, open_training_sets
+from mxrepro.dataset import IMDB, open_set, open_training_sets
 from mxrepro.dataset.checking import require_labelled, require_sound
 from mxrepro.errors import ConfigError, DataError, RunError
-from mxrepro.structures import Arrays
+from mxrepro.structures import Arrays, Scores
+from mxrepro.utils.checkpoint_file import TrainingData
 from mxrepro.utils.console import progress
+from mxrepro.utils.private_paths import without_folders
 
 logger = logging.getLogger(__name__)
 
-CALIBRATION_PICTURES = 100
+CALIBRATION_IMAGES = 100
+SCORED_TRAINING_IMAGES = 500
 
 
-class Trial:
-    """Opens the data at once, so that a fault shows before the long work."""
+class Int8Check:
+    """Calibrates on training images, and compares the score before and after quantising.
 
-    def __init__(self, model: Model, max_loss: float) -> None:
-        cfg, self._model, self._max_loss = model.cfg, model, max_loss
+    The score is of the validation set, or else of other training images. The test set is never
+    used, so that it has no part in choosing the model that it scores.
+    """
+
+    def __init__(self, model: Model, training_data: TrainingData | None, max_loss: float) -> None:
+        """Open the data at once, so that an error shows before the long work."""
+        cfg = model.cfg
         if not model.convolutional:
             raise ConfigError(
                 f"--int8: is for convolutions, and {cfg.symbol} has none; leave it out"
             )
-        if not (held_out := cfg.dataset.val_image_set or cfg.dataset.test_image_set):
-            raise ConfigError(
-                "--int8: needs a set to score; give --set dataset.test_image_set=NAME"
-            )
+        self._model = model
+        self._max_loss = max_loss
+        require_data_path(cfg)
         try:
-            self._training = open_training_sets(cfg)
-            self._scored = require_labelled(open_set(cfg, held_out))
-            require_sound([self._scored])
+            sets = open_training_sets(cfg)
         except DataError as error:
             raise DataError(
                 f"{error}; --int8 needs data: --set dataset.dataset_path=DIR"
             ) from error
+        samples = [(imdb, index) for imdb in sets for index in range(len(imdb))]
+        order = np.random.RandomState(cfg.seed).permutation(len(samples))
+        samples = [samples[number] for number in order]
+
+        if cfg.dataset.val_image_set:
+            self._calibration = samples[:CALIBRATION_IMAGES]
+            validation = HeldOutSet(cfg, cfg.dataset.val_image_set)
+            self._scored = require_labelled(validation.imdb)
+            about = str(validation.require_fair(cfg, training_data))
+        else:
+            self._calibration = samples[: min(CALIBRATION_IMAGES, (len(samples) + 1) // 2)]
+            self._scored = require_labelled(self._not_calibrated_on(max(sets, key=len), samples))
+            require_sound([self._scored])
+            about = f"{len(self._scored)} images that it is not calibrated on"
+        logger.info("int8 is judged on %s: %s", self._scored.image_set, about)
+
+    def _not_calibrated_on(self, imdb: IMDB, samples: list[tuple[IMDB, int]]) -> IMDB:
+        """Return a set of the first `samples` in `imdb` that are no calibration image or copy."""
+        calibrated = {image_hash(own.source(index)) for own, index in self._calibration}
+        indices = (index for own, index in samples if own is imdb)
+        others = (index for index in indices if image_hash(imdb.source(index)) not in calibrated)
+        chosen = sorted(islice(others, SCORED_TRAINING_IMAGES))
+        if not chosen:
+            raise DataError(
+                f"{imdb.image_set}: has too few different images both to calibrate --int8 and to "
+                "score it; add some, or give --set dataset.val_image_set=NAME"
+            )
+        # A set that has just been opened has read no sample yet, and goes by its ids alone.
+        subset = open_set(self._model.cfg, imdb.image_set)
+        subset.ids = [imdb.ids[index] for index in chosen]
+        return subset
 
     def calibration_inputs(self) -> Iterator[Arrays]:
-        model, places = self._model, [(s, n) for s in self._training for n in range(len(s))]
-        order = np.random.RandomState(model.cfg.seed).permutation(len(places))
-        chosen = [places[number] for number in order[:CALIBRATION_PICTURES]]
-        logger.info("Calibrating on %d pictures of %s", len(chosen), model.cfg.dataset.image_set)
-        for imdb, index in progress(chosen, "calibrating", len(chosen)):
+        model = self._model
+        count = len(self._calibration)
+        logger.info("Calibrating on %d images of %s", count, model.cfg.dataset.image_set)
+        for imdb, index in progress(self._calibration, "calibrating", count):
             yield model.plain_inputs(model.test_inputs(imdb[index]))
 
-    def weigh(self, *runners: Runner) -> dict[str, Any]:
-        """Return the headline score before and after, unless too much of it is lost."""
-        with tempfile.TemporaryDirectory() as results:
-            both = [score_set(self._model, [one], self._scored, Path(results)) for one in runners]
-        name, image_set = next(iter(both[0])), self._scored.image_set
-        before, after = (scores[name] or 0 for scores in both)
-        if not before and self._max_loss < 1:
+    def _score(self, runner: Runner) -> Scores:
+        with tempfile.TemporaryDirectory() as scratch:
+            return score_set(self._model, [runner], self._scored, Path(scratch))
+
+    def compare(self, original: Runner, quantised: Runner) -> dict[str, object]:
+        """Return the headline score before and after. Refuse a loss above the limit."""
+        image_set = self._scored.image_set
+        name, before = next(iter(self._score(original).items()))
+        before = before or 0
+        after = self._score(quantised)[name] or 0
+        if before == 0 and self._max_loss < 1:
             raise RunError(
                 f"--int8: the model has no {name} above 0 on {image_set}, so a loss would not "
                 "show; give a set that it scores on, or accept any loss with --max-loss 1"
@@ -70,4 +111,10 @@ class Trial:
                 "exported; leave it out, or accept more with --max-loss"
             )
         logger.info("int8 takes %s", change)
-        return {"set": image_set, "score": name, "before": before, "after": after}
+        return {
+            "set": without_folders(image_set),
+            "images": len(self._scored),
+            "score": name,
+            "before": before,
+            "after": after,
+        }

@@ -1,28 +1,20 @@
 """A page on runs that were trained or tested earlier."""
 
-import json
 import logging
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from easydict import EasyDict
-
-from mxrepro.api.predicting import Predictor, open_model
-from mxrepro.api.testing import examine, open_test_set, results_folder
-from mxrepro.config.loading import flatten
-from mxrepro.core.restore import fit_config
+from mxrepro.api import results
+from mxrepro.api.predicting import Predictor, make_predictor, open_model
+from mxrepro.api.testing import open_test_set, require_fair_test, run_test
+from mxrepro.checkpoint.settings import scoring_settings
 from mxrepro.errors import ConfigError, DataError
 from mxrepro.report.findings import untested
-from mxrepro.report.findings_file import FILE, Findings, read_findings
+from mxrepro.report.findings_file import FINDINGS_FILE, Findings, read_findings
 from mxrepro.report.page import MAX_RUNS, require_replaceable, write_page
-from mxrepro.utils.checkpoint_file import Checkpoint
 
 logger = logging.getLogger(__name__)
-
-# A test with other values of these would not be the run's own.
-_TESTED = ("TEST.", "SCALES", "SIZE", "dataset.", "network.")
 
 
 def write_report(runs: Sequence[Path], out: Path, cfg: str | None, overrides: list[str]) -> None:
@@ -35,41 +27,44 @@ def write_report(runs: Sequence[Path], out: Path, cfg: str | None, overrides: li
 
 
 def _findings(run: Path, recipe: str | None, overrides: list[str]) -> Findings:
-    """Return those of an earlier test of the same weights, or else test them now."""
-    as_tested = not (recipe or overrides)
-    if (run / FILE).exists() and not any(run.glob("*.params")):
-        if not as_tested:
+    """Return those of an earlier test of the same weights, settings and data, or test now."""
+    has_own_settings = not recipe and not overrides
+    if (run / FINDINGS_FILE).exists() and not any(run.glob("*.params")):
+        if not has_own_settings:
             raise ConfigError(f"{run}: is a finished test; give its run with --cfg or --set")
-        return read_findings(run / FILE)
-    cfg, checkpoint = open_model(run, recipe, overrides)
-    if as_tested and (findings := _stored(cfg, checkpoint)):
-        return findings
-    predictor = Predictor(cfg, checkpoint)
+        return read_findings(run / FINDINGS_FILE)
+
+    predictor = make_predictor(*open_model(run, recipe, overrides))
+    cfg = predictor.model.cfg
+    folder = results.results_folder(predictor)
+    earlier = results.stored_findings(folder)
     try:
-        imdb = open_test_set(cfg)
+        test_set = open_test_set(cfg)
     except (ConfigError, DataError) as error:
-        if not as_tested:
+        if not has_own_settings:
             raise
+        if earlier and _stands_without_data(earlier, predictor):
+            logger.warning("%s: shows its earlier test, unchecked: %s", run, error)
+            earlier["note"] = "The data was not found, so it may have changed since this test."
+            return earlier
         logger.warning("%s stays without scores: %s", run, error)
-        return untested(predictor.model, checkpoint, str(error))
-    logger.info('Testing "%s" on %s', checkpoint.path, imdb.image_set)
-    with tempfile.TemporaryDirectory() as results:
-        return examine(predictor, imdb, Path(results))
+        return untested(predictor.model, predictor.source, "its test set could not be read")
+
+    if earlier and results.is_same_test(earlier, predictor, test_set.fingerprint(cfg)):
+        logger.info('Using the test in "%s"', folder)
+        return earlier
+    coverage = require_fair_test(predictor, test_set)
+    logger.info('Testing "%s" on %s', predictor.source.path, test_set.imdb.image_set)
+    with tempfile.TemporaryDirectory() as scratch:
+        return run_test(predictor, test_set, coverage, Path(scratch))
 
 
-def _stored(cfg: EasyDict, checkpoint: Checkpoint) -> Findings | None:
-    """Return the findings of a test of these weights with their own settings, if one is kept."""
-    settings = flatten(json.loads(json.dumps(fit_config(cfg, checkpoint))))
-    wanted = {k: v for k, v in settings.items() if k.startswith(_TESTED) and v != "auto"}
-    folder, fingerprint = results_folder(cfg, checkpoint), checkpoint.fingerprint()
-    # The run may have been moved since it was trained.
-    places = (*checkpoint.path.resolve().parents[:2], folder.parent)
-    for path in (place / folder.name / FILE for place in places):
-        with suppress(DataError):
-            findings = read_findings(path)
-            if findings["fingerprint"] == fingerprint and all(
-                findings["settings"].get(key) == value for key, value in wanted.items()
-            ):
-                logger.info('Using the test in "%s"', path.parent)
-                return findings
-    return None
+def _stands_without_data(findings: Findings, predictor: Predictor) -> bool:
+    """Tell whether the data's folder is gone, and `findings` are of these weights and settings."""
+    cfg = predictor.model.cfg
+    tested_with = findings["settings"]
+    return (
+        not Path(cfg.dataset.dataset_path).expanduser().exists()
+        and findings["fingerprint"] == predictor.source.fingerprint()
+        and all(tested_with.get(key, now) == now for key, now in scoring_settings(cfg).items())
+    )

@@ -8,11 +8,12 @@ from typing import Any
 
 from easydict import EasyDict
 
-from mxrepro.api.predicting import Predictor
-from mxrepro.core.run_folder import RunFolder, set_folder
+from mxrepro.api import results
+from mxrepro.api.predicting import Predictor, make_predictor
+from mxrepro.checkpoint.choice import choose_checkpoint
+from mxrepro.core.held_out import Coverage, HeldOutSet
+from mxrepro.core.run_folder import RunFolder
 from mxrepro.core.tester import score_set
-from mxrepro.dataset import IMDB, open_set
-from mxrepro.dataset.checking import require_sound
 from mxrepro.errors import ConfigError
 from mxrepro.export.folder import Export
 from mxrepro.report.findings import Observer
@@ -27,79 +28,94 @@ from mxrepro.utils.picture_file import write_picture
 logger = logging.getLogger(__name__)
 
 
-def _test_set(cfg: EasyDict) -> str:
+def _require_test_set(cfg: EasyDict) -> None:
     if not cfg.dataset.test_image_set:
         raise ConfigError(f"{cfg.name}: dataset.test_image_set is empty; name the set to score")
-    return cfg.dataset.test_image_set
 
 
 def require_testable(cfg: EasyDict) -> None:
     """Refuse, before training, a recipe that could not be tested after it."""
-    _test_set(cfg)
-    epoch, last = cfg.TEST.test_epoch, cfg.TRAIN.end_epoch
-    never_kept = epoch == "best" and not cfg.dataset.val_image_set
-    removed = max(last - cfg.TRAIN.keep_epochs, 0) if cfg.TRAIN.keep_epochs else 0
-    if never_kept or (isinstance(epoch, int) and not removed < epoch <= last):
+    _require_test_set(cfg)
+    epoch = cfg.TEST.test_epoch
+    has_no_best = epoch == "best" and not cfg.dataset.val_image_set
+    out_of_range = isinstance(epoch, int) and not 1 <= epoch <= cfg.TRAIN.end_epoch
+    if has_no_best or out_of_range:
         raise ConfigError(
-            f"{cfg.name}: TEST.test_epoch is {epoch}, a checkpoint that these {last} epochs will "
-            "not write or not keep; set it to auto"
+            f"{cfg.name}: TEST.test_epoch is {epoch}, a checkpoint that these "
+            f"{cfg.TRAIN.end_epoch} epochs will not write; set it to auto"
         )
 
 
-def evaluate(
-    cfg: EasyDict, checkpoint: Checkpoint | None = None, vis: bool = False, shuffle: bool = False
-) -> Scores:
-    """Score `checkpoint`, or else the recipe's own, and write the results files and the report.
+def open_test_set(cfg: EasyDict) -> HeldOutSet:
+    _require_test_set(cfg)
+    return HeldOutSet(cfg, cfg.dataset.test_image_set)
 
-    `vis` also saves each picture with its detections.
+
+def evaluate(
+    cfg: EasyDict,
+    source: Checkpoint | Export | None = None,
+    vis: bool = False,
+    shuffle: bool = False,
+) -> Scores:
+    """Score `source`, or else the recipe's own checkpoint. Write the results and the report.
+
+    `vis` also saves each image with its detections.
     """
-    _test_set(cfg)
-    checkpoint = checkpoint or read_checkpoint(RunFolder.of(cfg).choose(cfg.TEST.test_epoch))
-    imdb, out_dir = open_test_set(cfg), results_folder(cfg, checkpoint)
-    require_replaceable(out_dir / "report.html")
-    logger.info('Using "%s"', checkpoint.path)
-    predictor = Predictor(cfg, checkpoint)
+    _require_test_set(cfg)
+    if source is None:
+        source = read_checkpoint(choose_checkpoint(RunFolder.of(cfg), cfg.TEST.test_epoch))
+    predictor = make_predictor(cfg, source)
+    test_set = open_test_set(cfg)
+    coverage = require_fair_test(predictor, test_set)
+    out_dir = results.results_folder(predictor)
+    report = out_dir / results.REPORT_FILE
+    require_replaceable(report)
+
     with locked(out_dir, "testing"), log_to_file(out_dir, cfg.name):
         logger.debug("testing cfg:%s\n", pprint.pformat(predictor.model.cfg))
-        logger.debug('Testing "%s" on %s', checkpoint.path, imdb.image_set)
-        findings = examine(predictor, imdb, out_dir, vis, shuffle)
-        write_text(out_dir / "scores.json", json.dumps(findings["scores"], indent=1) + "\n")
+        logger.debug('Testing "%s" on %s', source.path, test_set.imdb.image_set)
+        earlier = results.stored_findings(out_dir)
+        fingerprint = test_set.fingerprint(predictor.model.cfg)
+        if earlier is None or not results.is_same_test(earlier, predictor, fingerprint):
+            results.move_results_aside(out_dir)
+
+        findings = run_test(predictor, test_set, coverage, out_dir, vis, shuffle)
+        scores = findings["scores"]
+        write_text(out_dir / results.SCORES_FILE, json.dumps(scores, indent=1) + "\n")
         write_findings(out_dir, findings)
-        write_page(out_dir / "report.html", [findings])
-        logger.info("The report is %s", out_dir / "report.html")
+        write_page(report, [findings])
+        logger.info("The report is %s", report)
         if vis:
-            logger.info("Pictures with their detections are in %s", out_dir / "vis")
-        if findings["scores"]:
-            logger.info("evaluate detections: \n%s", imdb.report(findings["scores"]))
-    return findings["scores"]
+            logger.info("Images with their detections are in %s", out_dir / "vis")
+        if scores:
+            logger.info("evaluate detections: \n%s", test_set.imdb.report(scores))
+    return scores
 
 
-def results_folder(cfg: EasyDict, checkpoint: Checkpoint) -> Path:
-    """An export's results stay apart from those of its run."""
-    folder = set_folder(cfg, cfg.dataset.test_image_set)
-    if isinstance(checkpoint, Export):
-        return folder.with_name(f"{folder.name}-{checkpoint.path.resolve().name}")
-    return folder
+def require_fair_test(predictor: Predictor, test_set: HeldOutSet) -> Coverage:
+    record = predictor.source.record
+    return test_set.require_fair(predictor.model.cfg, record.training_data if record else None)
 
 
-def open_test_set(cfg: EasyDict) -> IMDB:
-    require_sound([imdb := open_set(cfg, _test_set(cfg))])
-    return imdb
-
-
-def examine(
-    predictor: Predictor, imdb: IMDB, out_dir: Path, vis: bool = False, shuffle: bool = False
+def run_test(
+    predictor: Predictor,
+    test_set: HeldOutSet,
+    coverage: Coverage,
+    out_dir: Path,
+    vis: bool = False,
+    shuffle: bool = False,
 ) -> Findings:
     """Predict a whole set, write its results files, and return what the report shows."""
-    model, (first, *others) = predictor.model, predictor.devices
-    observer = Observer(model, imdb)
+    model = predictor.model
+    observer = Observer(model, test_set, coverage)
 
-    def watch(index: int, sample: Any, prediction: Prediction) -> None:
-        observer(index, sample, prediction)
+    def on_prediction(index: int, sample: Any, prediction: Prediction) -> None:
+        observer.add(index, sample, prediction)
         if vis:
-            picture = model.draw(sample, prediction.above(model.default_threshold))
-            write_picture(out_dir / "vis" / f"{file_name(sample.id)}.jpg", picture)
+            drawing = model.draw(sample, prediction.above(model.default_threshold))
+            write_picture(out_dir / "vis" / f"{file_name(sample.id)}.jpg", drawing)
 
-    runners = [predictor.runner, *map(predictor.runner_on, others)]
-    scores = score_set(model, runners, imdb, out_dir, watch, shuffle)
-    return observer.findings(predictor.checkpoint, scores, predictor.runner_on(first, inner=True))
+    scores = score_set(model, predictor.runners(), test_set.imdb, out_dir, on_prediction, shuffle)
+    if scores:
+        logger.info("%s: %s", test_set.imdb.image_set, coverage)
+    return observer.findings(predictor.source, scores, predictor.inner_runner())

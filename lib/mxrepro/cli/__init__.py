@@ -2,42 +2,58 @@
 
 import signal
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 
 from mxrepro.cli.parser import build_parser
 from mxrepro.errors import MxreproError, StoppedError
+from mxrepro.utils.signals import Interrupted, stop_at_once
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status. A fault that a user can fix is one line."""
+    """Run a command and return its exit status. An error that a user can fix is one line."""
     args = build_parser().parse_args(argv)
     try:
-        from mxrepro.cli import commands  # Not before, so that --help answers at once.
-        from mxrepro.utils.console import log_to_console
-
-        # With --json, whatever any library prints must stay out of the result.
-        chatter = sys.stderr if getattr(args, "json", False) else sys.stdout
-        with redirect_stdout(chatter), log_to_console(chatter):
-            result = getattr(commands, args.run)(args)
-        if result is not None:
-            print(result)
-    except StoppedError as stop:
-        print(f"mxrepro: {stop}", file=sys.stderr)
+        with stop_at_once():
+            _run(args)
+    except (StoppedError, Interrupted) as stop:
+        _say(str(stop))
         return 128 + stop.signal_number
     except KeyboardInterrupt:
-        print("mxrepro: interrupted", file=sys.stderr)
+        _say("interrupted")
         return 128 + signal.SIGINT
     except Exception as error:
-        if (message := explain(error)) is None:
+        message = explain(error)
+        if message is None:
             raise
-        print("mxrepro: error:", " ".join(message.splitlines()), file=sys.stderr)
+        _say(f"error: {message}")
         return 1
     return 0
 
 
+def _run(args: Namespace) -> None:
+    from mxrepro.cli import commands  # Not before, so that --help answers at once.
+    from mxrepro.utils.console import log_to_console, writing_to
+
+    # With --json, whatever any library prints must stay out of the result.
+    log_stream = sys.stderr if getattr(args, "json", False) else sys.stdout
+    with redirect_stdout(log_stream), log_to_console(log_stream):
+        result = getattr(commands, args.run)(args)
+    if result is not None:
+        with writing_to(sys.stdout):
+            print(result)
+
+
+def _say(message: str) -> None:
+    from mxrepro.utils.console import printable, writing_to
+
+    with suppress(OSError), writing_to(sys.stderr):
+        print("mxrepro:", printable(" ".join(message.splitlines())), file=sys.stderr)
+
+
 def explain(error: Exception) -> str | None:
-    """Return the line for a fault of the input or the machine, or None for a bug of ours."""
+    """Return the line for an error of the input or the machine, or None for a bug of ours."""
     text = str(error)
     if isinstance(error, MxreproError):
         return text

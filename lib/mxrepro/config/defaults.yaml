@@ -1,7 +1,7 @@
 # Settings that every model has. `Setting` in schema.py explains the fields.
 name: {default: run, type: name, doc: "The run's folder under `output_path`. A recipe's file name, less its ending, sets it."}
 output_path: {default: ./output, type: text, doc: Where runs are kept.}
-gpus: {default: '', type: int, min: 0, max: 1023, items: 0, joined: ',', doc: "GPU numbers. Their count, times `TRAIN.BATCH_IMAGES`, is the number of pictures summed in an update, even on fewer GPUs or on the CPU. Empty means the CPU, and counts as one."}
+gpus: {default: '', type: int, min: 0, max: 1023, items: 0, joined: ',', doc: "GPU numbers. Their count, times `TRAIN.BATCH_IMAGES`, is the number of images summed in an update, even on fewer GPUs or on the CPU. Empty means the CPU, and counts as one."}
 seed: {default: 0, type: int, min: 0, max: 4294967295, doc: "Fixes starting weights, data order and augmentation."}
 precision: {default: float32, type: text, choices: [float32, bfloat16, auto], doc: "The [number format](precision.md) of the convolutions on a CPU. `auto` takes `bfloat16` where the processor has instructions for it."}
 default.kvstore: {default: device, type: text, choices: [device, local, nccl, dist_sync], doc: "`dist_sync` sums gradients over [several workers](many-devices.md), and `--workers` sets it. The others all mean one process."}
@@ -15,12 +15,12 @@ dataset.test_image_set: {default: test, type: text, doc: The set that `test` sco
 dataset.classes: {default: [], type: names, baked: true, doc: "Class names, without the background. Empty means the format's public set."}
 dataset.NUM_CLASSES: {default: 21, type: int, doc: "The classes and the background. It is counted for you; a value that disagrees is refused."}
 
-TRAIN.lr: {default: 0, type: float, min: 0, doc: "Base rate, applied to the sum of an update's gradients."}
+TRAIN.lr: {default: 0, type: float, min: 0, doc: "Base learning rate, applied to the sum of an update's gradients."}
 TRAIN.lr_mode: {default: step, type: text, choices: [step, cosine], doc: "`step` is constant and `cosine` falls to 0 at `end_epoch`. Both drop at `lr_step`."}
-TRAIN.lr_step: {default: '', type: float, above: 0, items: 0, joined: ',', doc: "Epochs, possibly fractional, at which the rate drops."}
+TRAIN.lr_step: {default: '', type: float, above: 0, items: 0, joined: ',', doc: "Epochs, possibly fractional, at which the learning rate drops."}
 TRAIN.lr_factor: {default: 0.1, type: float, above: 0, max: 1, doc: Multiplier at each drop.}
 TRAIN.warmup: {default: false, type: bool, doc: Start at `warmup_lr`.}
-TRAIN.warmup_lr: {default: 0, type: float, min: 0, doc: Rate at the start of the warm-up.}
+TRAIN.warmup_lr: {default: 0, type: float, min: 0, doc: Learning rate at the start of the warm-up.}
 TRAIN.warmup_step: {default: 0, type: int, min: 0, doc: First update after the warm-up.}
 TRAIN.warmup_power: {default: auto, type: float, min: 0, max: 16, words: [auto], doc: "The warm-up rises with this power of its progress; 0 stays at `warmup_lr`. `auto` is 0 for `step` and 1 for `cosine`."}
 TRAIN.momentum: {default: 0.9, type: float, min: 0, max: 1, doc: SGD momentum.}
@@ -28,10 +28,14 @@ TRAIN.wd: {default: 0.0005, type: float, min: 0, doc: Weight decay. Biases get n
 TRAIN.begin_epoch: {default: 0, type: int, min: 0, doc: "With `RESUME`, the checkpoint to go on from; 0 means the newest."}
 TRAIN.end_epoch: {default: 0, type: int, min: 0, doc: Epochs in the whole run.}
 TRAIN.epoch_updates: {default: 0, type: int, min: 0, max: 1000000, doc: "Updates in an epoch, for a schedule that counts updates. 0 makes it one pass over the data."}
-TRAIN.keep_epochs: {default: 0, type: int, min: 0, doc: "How many of the last epochs' checkpoints are kept, besides the best; 0 keeps all."}
+TRAIN.keep_epochs: {default: 0, type: int, min: 0, doc: "How many of the last epochs' checkpoints are kept, besides the best and `TEST.test_epoch`; 0 keeps all."}
 TRAIN.RESUME: {default: false, type: bool, doc: Go on from a checkpoint in the run's folder.}
+TRAIN.allow_other_data: {default: false, type: bool, doc: "Resume although [the training images have changed](runs.md#stopping-and-resuming)."}
 TRAIN.model_prefix: {default: model, type: name, doc: Stem of the checkpoints' names.}
 TRAIN.save_minutes: {default: 10, type: float, min: 0, doc: Minutes between saves within an epoch.}
 TRAIN.SHUFFLE: {default: true, type: bool, doc: Reshuffle each epoch.}
 
 TEST.test_epoch: {default: auto, type: int, min: 0, words: [auto, best, last], doc: "The checkpoint to test: an epoch, `best`, `last`, or `auto`, which is `best` if validation kept one."}
+TEST.allow_left_out: {default: false, type: bool, doc: "Score a test or validation set although [some of its files are left out](runs.md#what-a-score-is-of)."}
+TEST.allow_suspect_labels: {default: false, type: bool, doc: "Score it although its ground truth looks wrong, as inverted masks do."}
+TEST.allow_trained_images: {default: false, type: bool, doc: "Score it although the model was trained on some of its images."}

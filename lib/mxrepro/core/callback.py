@@ -1,11 +1,8 @@
-"""Progress lines and stop requests during training."""
+"""Progress lines during training."""
 
 import logging
-import signal
-import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 logger = logging.getLogger(__name__)
 
@@ -15,32 +12,15 @@ class Speedometer:
 
     def __init__(self, batch_size: int, first_batch: int) -> None:
         self.batch_size = batch_size
-        self._batch, self._time = first_batch - 1, time.monotonic()
+        self._last_batch = first_batch - 1
+        self._last_time = time.monotonic()
 
     def __call__(self, epoch: int, batch: int, metrics: Mapping[str, float]) -> None:
         now = time.monotonic()
-        speed = (batch - self._batch) * self.batch_size / (now - self._time)
-        self._batch, self._time = batch, now
+        speed = (batch - self._last_batch) * self.batch_size / (now - self._last_time)
+        self._last_batch = batch
+        self._last_time = now
         values = "".join(f"{name}={value:f},\t" for name, value in metrics.items())
         logger.info(
             "Epoch[%d] Batch [%d]\tSpeed: %.2f samples/sec\tTrain-%s", epoch, batch, speed, values
         )
-
-
-@contextmanager
-def stop_requests() -> Iterator[list[int]]:
-    """Collect Ctrl-C and SIGTERM instead of dying of them. A second Ctrl-C acts at once."""
-    received: list[int] = []
-
-    def note(number: int, _frame: object) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    in_main = threading.current_thread() is threading.main_thread()
-    previous = {n: signal.signal(n, note) for n in (signal.SIGINT, signal.SIGTERM) if in_main}
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

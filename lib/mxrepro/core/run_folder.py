@@ -1,32 +1,40 @@
-"""The folder of a run: its checkpoints, and the rules that keep them safe.
+"""The folder of a run: where its files lie, and how checkpoints are saved, pruned and moved.
 
 `<prefix>-0003.params` follows three epochs, and `<prefix>-0003+120.params` 120 more updates.
 The `.states` file beside each is written first, so a `.params` file marks a whole pair.
 """
 
-import filecmp
 import logging
 import re
 import shutil
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from easydict import EasyDict
 
 from mxrepro.dataset.imdb import IMDB
-from mxrepro.errors import WeightsError
 from mxrepro.structures import Arrays
 from mxrepro.utils.checkpoint_file import Checkpoint, Record, read_checkpoint, write_checkpoint
 from mxrepro.utils.files import atomic_write
 
 logger = logging.getLogger(__name__)
 
-Position = tuple[int, int]
-EXPORT_MARK = "export.json"
-_ASIDE = "replaced-"
-_NAME = re.compile(r"(.+)-(?:(\d{4,})(?:\+(\d+))?|best)\.params")
+CONFIG_FILE = "config.yaml"
+METRICS_FILE = "metrics.jsonl"
+EXPORT_FILE = "export.json"
+CHECKPOINT_NAME = re.compile(r"(?P<prefix>.+)-((?P<epoch>\d{4,})(\+(?P<batch>\d+))?|best)\.params")
+_REPLACED = "replaced-"
+
+
+class Position(NamedTuple):
+    """A point in a run: after `epoch` whole epochs and `batch` more updates."""
+
+    epoch: int = 0
+    batch: int = 0
 
 
 def set_folder(cfg: EasyDict, image_set: str) -> Path:
@@ -36,100 +44,85 @@ def set_folder(cfg: EasyDict, image_set: str) -> Path:
 
 def weights_in(folder: Path) -> list[Path]:
     """Return the `.params` files in `folder`, or else those of the runs one level below it."""
-    below = (
+    return list(folder.glob("*.params")) or [
         path
         for path in folder.glob("*/*.params")
-        if not path.parent.name.startswith((_ASIDE, "."))
-        and not path.with_name(EXPORT_MARK).exists()
-    )
-    return [*folder.glob("*.params")] or [*below]
+        if not path.parent.name.startswith((_REPLACED, "."))
+        and not path.with_name(EXPORT_FILE).exists()
+    ]
+
+
+def new_replaced_folder(parent: Path) -> Path:
+    """Make `replaced-<date>-…` in `parent`, for files that would otherwise be overwritten."""
+    folder = Path(tempfile.mkdtemp(prefix=time.strftime(f"{_REPLACED}%Y-%m-%d-"), dir=parent))
+    folder.chmod(parent.stat().st_mode)
+    return folder
 
 
 class RunFolder:
+    """The checkpoints in `path` whose names start with `prefix`."""
+
     def __init__(self, path: Path, prefix: str) -> None:
-        self.path, self.prefix = path, prefix
+        self.path = path
+        self.prefix = prefix
         self.best = path / f"{prefix}-best.params"
 
     @classmethod
     def of(cls, cfg: EasyDict) -> "RunFolder":
         return cls(set_folder(cfg, cfg.dataset.image_set), cfg.TRAIN.model_prefix)
 
-    @classmethod
-    def find(cls, folder: Path) -> "RunFolder":
-        """Return the one run whose checkpoints lie in `folder`, or one level below it."""
-        files = weights_in(folder)
-        runs = sorted({(p.parent, m[1]) for p in files if (m := _NAME.fullmatch(p.name))})
-        if len(runs) != 1:
-            found = ", ".join(str(path / prefix) for path, prefix in runs[:4]) or "no checkpoint"
-            raise WeightsError(f"{folder}: holds {found}; give one run's folder or a .params file")
-        return cls(*runs[0])
-
     def checkpoints(self) -> dict[Position, Path]:
-        """Return the checkpoints by epoch and batch, oldest first."""
-        names = ((_NAME.fullmatch(path.name), path) for path in self.path.glob("*.params"))
-        mine = ((m, path) for m, path in names if m and m[1] == self.prefix and m[2])
-        return dict(sorted(((int(m[2]), int(m[3] or 0)), path) for m, path in mine))
+        """Return all checkpoints but the best, oldest first."""
+        found = {}
+        for path in self.path.glob("*.params"):
+            name = CHECKPOINT_NAME.fullmatch(path.name)
+            if name and name["prefix"] == self.prefix and name["epoch"]:
+                found[Position(int(name["epoch"]), int(name["batch"] or 0))] = path
+        return dict(sorted(found.items()))
 
-    def choose(self, which: int | str) -> Path:
-        """Return the checkpoint of an epoch, or the `best`, `last` or `auto` one."""
-        found = self.checkpoints()
-        if which in ("best", "auto") and self.best.exists():
-            return self.best
-        if which in ("last", "auto") and found:
-            return found[max(found)]
-        if isinstance(which, int) and (which, 0) in found:
-            return found[which, 0]
-        if not found:
-            raise WeightsError(
-                f"{self.path}: holds no checkpoint {self.prefix}-*.params; train first"
-            )
-        epochs = ", ".join(str(epoch) for epoch, batch in found if not batch) or "none"
-        raise WeightsError(
-            f"{self.path}: holds no checkpoint for {which!r}; its whole epochs are {epochs}: "
-            "set TEST.test_epoch, or TRAIN.begin_epoch to resume, to one of them"
-        )
+    def epochs(self) -> dict[int, Path]:
+        """Return the checkpoints of whole epochs, oldest first."""
+        return {epoch: path for (epoch, batch), path in self.checkpoints().items() if batch == 0}
 
-    def save(self, arrays: Arrays, state: Arrays, record: Record) -> Path:
+    def save(self, arrays: Arrays, state: Arrays, record: Record) -> None:
         """Write a checkpoint, then remove the mid-epoch ones that it follows."""
-        stem = f"{self.prefix}-{record.epoch:04d}" + f"+{record.batch}" * bool(record.batch)
+        stem = f"{self.prefix}-{record.epoch:04d}"
+        if record.batch:
+            stem += f"+{record.batch}"
         params = self.path / f"{stem}.params"
-        write_checkpoint(params.with_suffix(".states"), state, record)
+        states = self.path / f"{stem}.states"
+        write_checkpoint(states, state, replace(record, training_data=None))
         write_checkpoint(params, arrays, record)
         level = logging.DEBUG if record.batch else logging.INFO
         logger.log(level, 'Saved checkpoint to "%s"', params)
-        logger.debug('Saved optimizer state to "%s"', params.with_suffix(".states"))
-        for (_, batch), path in self.checkpoints().items():
-            if batch and path != params:
+        logger.debug('Saved optimizer state to "%s"', states)
+
+        for position, path in self.checkpoints().items():
+            if position.batch and path != params:
                 path.unlink()
-        # A kill can leave a lone .states file, or a half-written one.
-        leftover = re.compile(
-            rf"{re.escape(self.prefix)}-\d+\+\d+\.states|\..*\.(params|states)\.partial"
-        )
+        # This includes what a kill can leave: a lone .states file, or a half-written file.
+        leftover = rf"{re.escape(self.prefix)}-\d+\+\d+\.states|\..*\.(params|states)\.partial"
         for path in self.path.iterdir():
-            if leftover.fullmatch(path.name) and path.stem != stem:
+            if re.fullmatch(leftover, path.name) and path != states:
                 path.unlink()
-        return params
 
-    def keep_newest(self, count: int) -> None:
-        """Remove all but the last `count` whole epochs, unless it is 0."""
-        epochs = [path for (_, batch), path in self.checkpoints().items() if not batch]
-        for path in epochs[:-count] if count else ():
-            path.with_suffix(".states").unlink(missing_ok=True)
-            path.unlink()
-
-    def keep_best(self, scores: Mapping[int, float]) -> None:
-        """Make the best checkpoint a copy of the first epoch with the highest of `scores`."""
-        if not scores:
+    def prune(self, keep: int, test_epoch: int | str) -> None:
+        """Remove all epochs but the last `keep` and `test_epoch`. A `keep` of 0 keeps all."""
+        if keep == 0:
             return
-        epoch = max(scores, key=scores.__getitem__)
-        source = self.checkpoints().get((epoch, 0))
-        if source and not (self.best.exists() and filecmp.cmp(source, self.best, shallow=False)):
-            with open(source, "rb") as original, atomic_write(self.best) as copy:
-                shutil.copyfileobj(original, copy)
-            logger.info('Saved best checkpoint to "%s"', self.best)
+        for epoch, path in list(self.epochs().items())[:-keep]:
+            if epoch != test_epoch:
+                path.with_suffix(".states").unlink(missing_ok=True)
+                path.unlink()
+
+    def save_best(self, epoch: int) -> None:
+        """Make the best checkpoint a copy of an epoch's."""
+        with open(self.epochs()[epoch], "rb") as original, atomic_write(self.best) as copy:
+            shutil.copyfileobj(original, copy)
+        logger.info('Saved best checkpoint to "%s"', self.best)
 
     def optimizer_state(self, checkpoint: Checkpoint) -> Arrays:
-        """Return the state saved with a checkpoint, or say why there is none."""
+        """Return the state that was saved with a checkpoint, or warn that there is none."""
         path = checkpoint.path.with_suffix(".states")
         if checkpoint.record and path.exists():
             return read_checkpoint(path).arrays
@@ -137,30 +130,21 @@ class RunFolder:
         logger.warning("%s %s: resuming with fresh momentum", path, reason)
         return {}
 
-    def occupied(self) -> bool:
-        """Tell whether any run, under any prefix, has saved here."""
-        return any(self.path.glob("*.params"))
-
-    def set_aside(self, after: Position | None, keep_best: bool) -> None:
-        """Move the checkpoints that follow `after`, or else all, into a folder of their own.
-
-        The best one goes with them, and also if validation does not go on to `keep_best`.
-        """
-        if after is None:
-            later = sorted(self.path.glob("*.params"))
-        else:
-            later = [path for position, path in self.checkpoints().items() if position > after]
-            if self.best.exists() and (later or not keep_best):
-                later.append(self.best)
-        if not later:
-            return
-        folder = Path(tempfile.mkdtemp(prefix=time.strftime(f"{_ASIDE}%Y-%m-%d-"), dir=self.path))
-        folder.chmod(self.path.stat().st_mode)
-        for name in ("metrics.jsonl", "config.yaml"):
+    def new_archive(self) -> Path:
+        """Make a folder for replaced checkpoints, with a copy of their settings and metrics."""
+        folder = new_replaced_folder(self.path)
+        for name in (METRICS_FILE, CONFIG_FILE):
             if (self.path / name).exists():
                 shutil.copy(self.path / name, folder)
-        for path in reversed(later):
+        return folder
+
+    def move_aside(self, checkpoints: Sequence[Path]) -> None:
+        """Move checkpoints, given oldest first, into a folder of their own."""
+        if not checkpoints:
+            return
+        folder = self.new_archive()
+        for path in reversed(checkpoints):
             for file in (path, path.with_suffix(".states")):
                 if file.exists():
                     file.rename(folder / file.name)
-        logger.warning("moved %d earlier checkpoints to %s", len(later), folder)
+        logger.warning("moved %d earlier checkpoints to %s", len(checkpoints), folder)

@@ -1,4 +1,4 @@
-"""The one path from a sample to its prediction, and its use on a whole set."""
+"""Predicting every sample of a set, and scoring the predictions."""
 
 import logging
 import time
@@ -17,7 +17,8 @@ from mxrepro.utils.parallel import prefetch
 
 logger = logging.getLogger(__name__)
 
-Watch = Callable[[int, Any, Prediction], None]
+# It is given a sample's index, the sample and its prediction.
+Callback = Callable[[int, Any, Prediction], None]
 
 
 def score_set(
@@ -25,46 +26,52 @@ def score_set(
     runners: Sequence[Runner],
     imdb: IMDB,
     out_dir: Path,
-    watch: Watch | None = None,
+    on_prediction: Callback | None = None,
     shuffle: bool = False,
 ) -> Scores:
-    """Predict every sample, on all `runners` at once, and evaluate them.
-
-    `watch` sees each one's index, sample and prediction.
-    """
+    """Predict every sample, on all `runners` at once, and write the results files in `out_dir`."""
     # Samples of one size run together, because a change of size prepares the network anew.
     order = sorted(range(len(imdb)), key=imdb.size)
     if shuffle:
         np.random.RandomState(model.cfg.seed).shuffle(order)
     out_dir.mkdir(parents=True, exist_ok=True)
-    return imdb.evaluate(_predictions(model.for_scoring(), runners, imdb, order, watch), out_dir)
+    predictions = _predict(model.for_scoring(), runners, imdb, order, on_prediction)
+    return imdb.evaluate(predictions, out_dir)
 
 
-def _predictions(
-    model: Pipeline, runners: Sequence[Runner], imdb: IMDB, order: list[int], watch: Watch | None
+def _predict(
+    model: Pipeline,
+    runners: Sequence[Runner],
+    imdb: IMDB,
+    order: list[int],
+    on_prediction: Callback | None,
 ) -> Iterator[tuple[int, Prediction]]:
     def load(index: int) -> tuple[int, Any, Arrays]:
         sample = imdb[index]
         return index, sample, model.test_inputs(sample)
 
-    spent, started, done = np.zeros(3), time.monotonic(), 0
     samples = iter(progress(prefetch(load, order, len(runners) + 1), "testing", len(order)))
-    while turn := list(islice(samples, len(runners))):
+    seconds = np.zeros(3)  # For loading, the network and decoding.
+    done = 0
+    started = time.monotonic()
+    while batch := list(islice(samples, len(runners))):
         loaded = time.monotonic()
         pending = [
-            runner.start(inputs) for runner, (*_, inputs) in zip(runners, turn, strict=False)
+            runner.start(inputs) for runner, (_, _, inputs) in zip(runners, batch, strict=False)
         ]
-        outputs = [finish() for finish in pending]
+        all_outputs = [wait() for wait in pending]
         computed = time.monotonic()
-        for (index, sample, inputs), own in zip(turn, outputs, strict=True):
-            prediction = model.decode(own, inputs, sample)
-            if watch:
-                watch(index, sample, prediction)
+        for (index, sample, inputs), outputs in zip(batch, all_outputs, strict=True):
+            prediction = model.decode(outputs, inputs, sample)
+            if on_prediction:
+                on_prediction(index, sample, prediction)
             yield index, prediction
-        spent += np.diff([started, loaded, computed, now := time.monotonic()])
-        started, done = now, done + len(turn)
-        printed = done % model.cfg.default.frequent < len(turn) or done == len(order)
+
+        decoded = time.monotonic()
+        seconds += np.diff([started, loaded, computed, decoded])
+        started = decoded
+        done += len(batch)
+        printed = done % model.cfg.default.frequent < len(batch) or done == len(order)
+        level = logging.INFO if printed else logging.DEBUG
         line = "testing %d/%d data %.4fs net %.4fs post %.4fs"
-        logger.log(
-            logging.INFO if printed else logging.DEBUG, line, done, len(order), *spent / done
-        )
+        logger.log(level, line, done, len(order), *seconds / done)

@@ -1,28 +1,30 @@
-"""An export's folder: the network's files, and `export.json`, which says what they are."""
+"""An export's folder: the network's files, and `export.json`, which describes them."""
 
 import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from mxrepro.core.run_folder import EXPORT_MARK
+from mxrepro.core.run_folder import EXPORT_FILE
 from mxrepro.errors import WeightsError
-from mxrepro.utils.checkpoint_file import Checkpoint, Record
+from mxrepro.utils.checkpoint_file import Record
 from mxrepro.utils.files import MEGABYTE, read_bytes, write_text
 
 FORMAT_VERSION = 1
-MANIFEST = EXPORT_MARK
+MANIFEST = EXPORT_FILE
 # By kind: the graph, and the weights unless they are in it.
 FILES = {"onnx": ("model.onnx",), "mxnet": ("model-symbol.json", "model-0000.params")}
 MAX_BYTES = 2047 * MEGABYTE  # The most that one ONNX file holds.
+MAX_MANIFEST_BYTES = 128 * MEGABYTE  # Each training image takes 8 bytes.
 
 
 @dataclass(frozen=True)
-class Export(Checkpoint):
-    """Stands where a checkpoint does, with no arrays. `path` is the folder."""
+class Export:
+    """An export in the folder `path`. `checksums` has the SHA-256 of each of its files."""
 
+    path: Path
+    record: Record
     kind: str
     outputs: list[str]
     checksums: dict[str, str]
@@ -40,29 +42,35 @@ class Export(Checkpoint):
         return content
 
 
-def write_manifest(folder: Path, kind: str, record: Record, about: Mapping[str, Any]) -> None:
-    """`about` holds the `outputs`' names, and what is there for other programs alone."""
-    checksums = {n: hashlib.sha256((folder / n).read_bytes()).hexdigest() for n in FILES[kind]}
-    fields = {"format": FORMAT_VERSION, "kind": kind, "sha256": checksums, **about, **vars(record)}
-    write_text(folder / MANIFEST, json.dumps(fields, indent=1) + "\n")
+def write_manifest(folder: Path, kind: str, record: Record, about: Mapping[str, object]) -> None:
+    """`about` holds the names of the `outputs`, and whatever else other programs need."""
+    checksums = {
+        name: hashlib.sha256((folder / name).read_bytes()).hexdigest() for name in FILES[kind]
+    }
+    fields = {"format": FORMAT_VERSION, "kind": kind, "sha256": checksums, **about}
+    write_text(folder / MANIFEST, json.dumps(fields | record.to_json(), indent=1) + "\n")
+
+
+def read_export(folder: Path) -> Export:
+    try:
+        fields = json.loads(read_bytes(folder / MANIFEST, MAX_MANIFEST_BYTES, WeightsError))
+        version = fields["format"]
+        if version != FORMAT_VERSION:
+            raise WeightsError(f"{folder}: has export format {version!r:.20}; upgrade mxrepro")
+        record = Record.from_json(fields)
+        if not isinstance(record.settings["symbol"], str):
+            raise TypeError("symbol")
+        checksums = {name: fields["sha256"][name] for name in FILES[fields["kind"]]}
+        return Export(folder, record, fields["kind"], list(fields["outputs"]), checksums)
+    except (ValueError, TypeError, KeyError, RecursionError) as cause:
+        raise WeightsError(f"{folder / MANIFEST}: is damaged; copy or export it again") from cause
 
 
 def find_export(path: Path) -> Export | None:
     """Return the export, if `path` is its folder or one of its files."""
-    own = {MANIFEST, *FILES["onnx"], *FILES["mxnet"]}
-    folder = path.parent if path.name in own else path
-    if not (folder / MANIFEST).exists():
-        if path.suffix.lower() == ".onnx" or (path / FILES["onnx"][0]).exists():
-            raise WeightsError(f"{path}: has no {MANIFEST} with it; give the whole export's folder")
-        return None
-    try:
-        fields = json.loads(read_bytes(folder / MANIFEST, 16 * MEGABYTE, WeightsError))
-        if (version := fields["format"]) != FORMAT_VERSION:
-            raise WeightsError(f"{folder}: has export format {version!r:.20}; upgrade mxrepro")
-        record = Record(*(fields[name] for name in Record.__annotations__))
-        checksums = {name: fields["sha256"][name] for name in FILES[fields["kind"]]}
-        if not isinstance(record.settings["symbol"], str):
-            raise TypeError("symbol")
-        return Export(folder, {}, record, fields["kind"], [*fields["outputs"]], checksums)
-    except (ValueError, TypeError, KeyError, RecursionError) as cause:
-        raise WeightsError(f"{folder / MANIFEST}: is damaged; copy or export it again") from cause
+    folder = path.parent if path.name in (MANIFEST, *FILES["onnx"], *FILES["mxnet"]) else path
+    if (folder / MANIFEST).exists():
+        return read_export(folder)
+    if path.suffix.lower() == ".onnx" or (path / FILES["onnx"][0]).exists():
+        raise WeightsError(f"{path}: has no {MANIFEST} with it; give the whole export's folder")
+    return None

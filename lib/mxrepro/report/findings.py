@@ -1,4 +1,4 @@
-"""All that the page shows of one run, gathered while it is tested."""
+"""Gathering all that the page shows of one run, while it is tested."""
 
 import base64
 import io
@@ -11,80 +11,104 @@ from typing import Any
 
 import numpy as np
 
-from mxrepro.config.loading import flatten
+from mxrepro.checkpoint.settings import TRAINING_KEYS, true_settings
+from mxrepro.core.held_out import Coverage, HeldOutSet
 from mxrepro.core.history import read_history
 from mxrepro.core.pipeline import Pipeline, Runner
 from mxrepro.core.review import Picture, Verdict
-from mxrepro.dataset.imdb import IMDB
-from mxrepro.report.findings_file import Findings
+from mxrepro.report.findings_file import Curves, Findings
 from mxrepro.report.published import published
 from mxrepro.structures import Prediction, Scores
-from mxrepro.utils.checkpoint_file import Checkpoint
+from mxrepro.utils.checkpoint_file import StoredModel
+from mxrepro.utils.private_paths import without_folders
 
 EXAMPLES = 4
-_MAX_POINTS, _MAX_OUTLINES, _MAX_SIDE = 400, 300, 720
+_MAX_POINTS = 400
+_MAX_OUTLINES = 300
+_MAX_SIDE = 720
 _LIBRARIES = ("mxrepro", "mxnet", "mxnet-cu112", "gluoncv", "onnxruntime", "numpy", "opencv-python")
 
 
-def _picture(picture: Picture) -> dict[str, Any]:
-    image, file = picture.image, io.BytesIO()
-    is_map = max(image.size) <= 160  # Its cells stay sharp.
-    (small := image.copy()).thumbnail((_MAX_SIDE, _MAX_SIDE))
-    small.save(file, "PNG" if is_map else "JPEG", quality=82)
-    outlines = [
-        {"points": np.round(points, 2).tolist(), "kind": kind, "label": label}
-        for points, kind, label in picture.outlines[:_MAX_OUTLINES]
-    ]
+def _encode(picture: Picture) -> dict[str, Any]:
+    is_map = max(picture.image.size) <= 160  # As a PNG, its cells stay sharp.
+    kind = "png" if is_map else "jpeg"
+    small = picture.image.copy()
+    small.thumbnail((_MAX_SIDE, _MAX_SIDE))
+    file = io.BytesIO()
+    small.save(file, kind, quality=82)
     return {
-        "type": "png" if is_map else "jpeg",
+        "type": kind,
         "data": base64.b64encode(file.getvalue()).decode(),
-        "size": image.size,
+        "size": picture.image.size,
         "caption": picture.caption,
-        "outlines": outlines,
+        "outlines": [
+            outline._asdict() | {"points": np.round(outline.points, 2).tolist()}
+            for outline in picture.outlines[:_MAX_OUTLINES]
+        ],
     }
 
 
-def _thinned(points: np.ndarray) -> list[list[float]]:
+def _subsample(points: np.ndarray) -> list[list[float]]:
     """Return at most `_MAX_POINTS` of (2, N) points, with both ends."""
     count = points.shape[1]
     return points[:, np.linspace(0, count - 1, min(count, _MAX_POINTS)).astype(int)].tolist()
 
 
-def _bends(curve: np.ndarray) -> np.ndarray:
-    """Keep the points beside a change of recall. The rest lie on straight drops."""
+def _corners(curve: np.ndarray) -> np.ndarray:
+    """Keep the points beside a change of recall. The rest lie on vertical lines."""
     recall = curve[0]
     return curve[:, (np.diff(recall, prepend=-1) != 0) | (np.diff(recall, append=2) != 0)]
 
 
-def _training_curves(folder: Path) -> dict[str, list[list[float]]]:
+def _training_curves(folder: Path) -> Curves:
     series: dict[str, dict[int, float]] = defaultdict(dict)
     for row in read_history(folder):
         values = row["values"]
         if row["phase"] == "val":
-            values = {f"{name} on {row['set']}": values[name] for name in [*values][:1]}
+            headline = next(iter(values))
+            values = {f"{headline} on {without_folders(row['set'])}": values[headline]}
         for name, value in values.items():
             if value is not None:
                 series["Learning rate" if name == "lr" else name][row["update"]] = value
-    return {name: _thinned(np.transpose([*points.items()])) for name, points in series.items()}
+    return {name: _subsample(np.transpose(sorted(one.items()))) for name, one in series.items()}
 
 
 def _versions() -> dict[str, str]:
-    found = (package for name in _LIBRARIES for package in metadata.distributions(name=name))
-    return {"Python": platform.python_version(), **{p.name: p.version for p in found}}
+    versions = {"Python": platform.python_version()}
+    for name in _LIBRARIES:
+        versions |= {found.name: found.version for found in metadata.distributions(name=name)}
+    return versions
 
 
-def untested(model: Pipeline, checkpoint: Checkpoint, reason: str = "") -> Findings:
+def untested(model: Pipeline, source: StoredModel, reason: str = "") -> Findings:
     """Return what is known without a test. `reason` says why there is none."""
+    record = source.record
+    settings, trained_with = true_settings(model.cfg, source)
+    if record is None or not record.updates_per_epoch:  # Another program trained the weights.
+        settings = {key: settings[key] for key in settings if not key.startswith(TRAINING_KEYS)}
+    training_images = None
+    if record and record.training_data:
+        data = record.training_data
+        training_images = {
+            "current": len(data.current),
+            "earlier": len(data.earlier),
+            "changed": data.changed,
+        }
     return {
         "name": model.cfg.name,
-        "checkpoint": str(checkpoint.path),
-        "fingerprint": checkpoint.fingerprint(),
-        "settings": flatten(model.cfg),
+        "checkpoint": source.path.resolve().name,
+        "fingerprint": source.fingerprint(),
+        "test_fingerprint": "",
+        "settings": settings,
+        "trained_with": trained_with,
+        "training_images": training_images,
         "versions": _versions(),
-        "training": _training_curves(checkpoint.path.parent),
+        "training": _training_curves(source.path.parent),
         "reason": reason,
+        "note": "",
         "set": "",
         "samples": 0,
+        "coverage": None,
         "scores": {},
         "published": None,
         "protocol": "",
@@ -97,36 +121,62 @@ def untested(model: Pipeline, checkpoint: Checkpoint, reason: str = "") -> Findi
 
 
 class Observer:
-    """Watches a test, and holds on to the predictions of the best and worst samples alone."""
+    """Watches a test, and keeps the predictions of only the best and the worst samples."""
 
-    def __init__(self, model: Pipeline, imdb: IMDB) -> None:
-        self._model, self._imdb, self._review = model, imdb, model.review()
-        self._ends: list[tuple[Verdict, int, Prediction]] = []
+    def __init__(self, model: Pipeline, test_set: HeldOutSet, coverage: Coverage) -> None:
+        self._model = model
+        self._test_set = test_set
+        self._imdb = test_set.imdb
+        self._coverage = coverage
+        self._review = model.review()
+        self._examples: list[tuple[Verdict, int, Prediction]] = []  # The worst come first.
 
-    def __call__(self, index: int, sample: Any, prediction: Prediction) -> None:
-        if self._imdb.labelled and (verdict := self._review.add(sample, prediction)):
-            insort(self._ends, (verdict, index, prediction))
-            del self._ends[EXAMPLES:-EXAMPLES]
+    def add(self, index: int, sample: Any, prediction: Prediction) -> None:
+        verdict = self._review.add(sample, prediction) if self._imdb.labelled else None
+        if verdict:
+            insort(self._examples, (verdict, index, prediction))
+            del self._examples[EXAMPLES:-EXAMPLES]
 
-    def findings(self, checkpoint: Checkpoint, scores: Scores, inner: Runner) -> Findings:
+    def findings(self, source: StoredModel, scores: Scores, inner: Runner) -> Findings:
         """`inner` is a runner that also gives the inner outputs."""
-        model, imdb, review = self._model, self._imdb, self._review
-        found = untested(model, checkpoint, "" if scores else f"{imdb.image_set} has no truth")
-        found |= {"set": imdb.image_set, "samples": len(imdb), "scores": scores}
-        found["published"] = published(model.cfg, checkpoint.record, imdb.ids)
-        if imdb.labelled:
-            curves = {name: _thinned(_bends(curve)) for name, curve in review.curves().items()}
-            found |= {"protocol": review.protocol, "curves": curves}
-            found["tables"] = [table._asdict() for table in review.tables()]
-        pictures = [
-            _picture(review.draw(imdb[n], one)._replace(caption=f"{imdb.ids[n]}: {verdict.text}"))
-            for verdict, n, one in self._ends
-        ]
-        half = len(pictures) // 2
-        found |= {"worst": pictures[:half], "best": pictures[half:][::-1]}
-        sample = imdb[self._ends[-1][1] if self._ends else 0]
-        inputs = model.test_inputs(sample)
-        if method := model.explain(inner.forward(inputs), inputs, sample):
-            overview, maps = method.overview._replace(caption=sample.id), map(_picture, method.maps)
-            found["method"] = method._asdict() | {"overview": _picture(overview), "maps": [*maps]}
+        model = self._model
+        imdb = self._imdb
+        found = untested(model, source)
+        found["set"] = without_folders(imdb.image_set)
+        found["samples"] = len(imdb)
+        found["test_fingerprint"] = self._test_set.fingerprint(model.cfg)
+        found["method"] = self._method(inner)
+        if not imdb.labelled:
+            found["reason"] = f"{found['set']} has no ground truth"
+            return found
+
+        coverage = self._coverage
+        found["scores"] = scores
+        found["coverage"] = coverage._asdict()
+        if not (coverage.left_out or coverage.suspect or coverage.trained_on):
+            found["published"] = published(model.cfg, source.record, imdb.ids)
+        found["protocol"] = self._review.protocol
+        for name, curve in self._review.curves().items():
+            found["curves"][name] = _subsample(_corners(curve))
+        found["tables"] = [table._asdict() for table in self._review.tables()]
+
+        drawings = []
+        for verdict, index, prediction in self._examples:
+            drawing = self._review.draw(imdb[index], prediction)
+            drawings.append(_encode(drawing._replace(caption=f"{imdb.ids[index]}: {verdict.text}")))
+        half = len(drawings) // 2
+        found["worst"] = drawings[:half]
+        found["best"] = drawings[half:][::-1]
         return found
+
+    def _method(self, inner: Runner) -> dict[str, Any] | None:
+        """Return the method's own drawings of the best example."""
+        sample = self._imdb[self._examples[-1][1] if self._examples else 0]
+        inputs = self._model.test_inputs(sample)
+        explanation = self._model.explain(inner.forward(inputs), inputs, sample)
+        if explanation is None:
+            return None
+        return explanation._asdict() | {
+            "overview": _encode(explanation.overview._replace(caption=sample.id)),
+            "maps": [_encode(one) for one in explanation.maps],
+        }

@@ -1,11 +1,12 @@
-"""A checkpoint: a `.params` file with one more array, which says what the others are."""
+"""The checkpoint format: a `.params` file with one more array, which describes the others."""
 
+import base64
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from easydict import EasyDict
@@ -13,22 +14,102 @@ from easydict import EasyDict
 from mxrepro.errors import WeightsError
 from mxrepro.structures import Arrays, Shapes
 from mxrepro.utils.params_file import read_params, write_params
+from mxrepro.utils.private_paths import without_private_paths
 
 FORMAT_VERSION = 1
 RECORD_KEY = "aux:mxrepro_record"
+# With 100,000 training and 10,000 test images, two match by chance once in 280,000 data sets.
+IMAGE_HASH_BYTES = 6
 
 T = TypeVar("T")
 
 
+def _pack(hashes: frozenset[bytes]) -> str:
+    return base64.b64encode(b"".join(sorted(hashes))).decode()
+
+
+def _unpack(text: str) -> frozenset[bytes]:
+    packed = base64.b64decode(text)
+    starts = range(0, len(packed), IMAGE_HASH_BYTES)
+    return frozenset(packed[start : start + IMAGE_HASH_BYTES] for start in starts)
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """The images that weights were trained on, as hashes of their files' content.
+
+    `current` is the run's training set. `earlier` holds the others: those of the checkpoint that
+    the run was fine-tuned from, and those that were removed when it resumed. `changed` counts
+    the images that were added or removed when it resumed.
+    """
+
+    current: frozenset[bytes]
+    earlier: frozenset[bytes] = frozenset()
+    changed: int = 0
+
+    @property
+    def seen(self) -> frozenset[bytes]:
+        return self.current | self.earlier
+
+
 @dataclass(frozen=True)
 class Record:
-    """How a checkpoint was made: after `epoch` whole epochs and `batch` more updates."""
+    """How weights were made: by `epoch` whole epochs and `batch` more updates.
+
+    `updates_per_epoch` is 0 for the weights of another program. An export may run with other
+    `settings` than it was trained with, and then has the old values in `trained_with`.
+    """
 
     classes: list[str]
     settings: dict[str, Any]
     epoch: int
     batch: int
     updates_per_epoch: int
+    training_data: TrainingData | None = None
+    trained_with: dict[str, Any] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the fields as files store them, with no path of this machine."""
+        fields = dict(vars(self))
+        fields["settings"] = without_private_paths(self.settings)
+        if self.training_data:
+            fields["training_data"] = {
+                "current": _pack(self.training_data.current),
+                "earlier": _pack(self.training_data.earlier),
+                "changed": self.training_data.changed,
+            }
+        return fields
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Record":
+        """Undo `to_json`. Files of version 0.2.0 lack the last two fields."""
+        training_data = None
+        if stored := fields.get("training_data"):
+            training_data = TrainingData(
+                _unpack(stored["current"]), _unpack(stored["earlier"]), int(stored["changed"])
+            )
+        return cls(
+            fields["classes"],
+            fields["settings"],
+            fields["epoch"],
+            fields["batch"],
+            fields["updates_per_epoch"],
+            training_data,
+            dict(fields.get("trained_with", {})),
+        )
+
+
+class StoredModel(Protocol):
+    """What a checkpoint and an export have in common."""
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def record(self) -> Record | None: ...
+
+    def fingerprint(self) -> str:
+        """Return a text that tells these weights from others, wherever their file lies."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +121,6 @@ class Checkpoint:
     record: Record | None
 
     def fingerprint(self) -> str:
-        """Return a text that tells these weights from others, wherever their file lies."""
         digest = hashlib.sha256()
         for array in self.arrays.values():
             digest.update(np.ascontiguousarray(array).data)
@@ -48,14 +128,13 @@ class Checkpoint:
 
 
 def adopted(path: Path, arrays: Arrays, cfg: EasyDict) -> Checkpoint:
-    """Return another program's weights, under our names, as if `cfg` had trained them."""
-    return Checkpoint(
-        path, arrays, Record(cfg.dataset.classes, json.loads(json.dumps(cfg)), 0, 0, 0)
-    )
+    """Return another program's weights, under our names, with `cfg` as their settings."""
+    settings = json.loads(json.dumps(cfg))
+    return Checkpoint(path, arrays, Record(cfg.dataset.classes, settings, 0, 0, 0))
 
 
 def write_checkpoint(path: Path, arrays: Arrays, record: Record) -> None:
-    text = json.dumps({"format": FORMAT_VERSION, **asdict(record)})
+    text = json.dumps({"format": FORMAT_VERSION, **record.to_json()})
     write_params(path, {**arrays, RECORD_KEY: np.frombuffer(text.encode(), np.uint8)})
 
 
@@ -65,9 +144,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
         return Checkpoint(path, arrays, None)
     try:
         fields = json.loads(arrays.pop(RECORD_KEY).tobytes())
-        if (version := fields.pop("format")) != FORMAT_VERSION:
-            raise WeightsError(f"{path}: has checkpoint format {version}; upgrade mxrepro")
-        return Checkpoint(path, arrays, Record(**fields))
+        version = fields["format"]
+        if version != FORMAT_VERSION:
+            raise WeightsError(f"{path}: has checkpoint format {version!r:.20}; upgrade mxrepro")
+        return Checkpoint(path, arrays, Record.from_json(fields))
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as cause:
         raise WeightsError(f"{path}: its {RECORD_KEY} is damaged; use another file") from cause
 

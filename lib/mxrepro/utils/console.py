@@ -1,6 +1,9 @@
 """Log lines and progress bars, kept from writing over each other."""
 
+import errno
 import logging
+import os
+import re
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -10,7 +13,29 @@ from typing import Any, TextIO
 
 from tqdm import tqdm
 
+from mxrepro.utils.signals import output_was_closed
+
 _logger = logging.getLogger("mxrepro")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # All but tab and new line.
+
+
+def printable(text: str) -> str:
+    """Return `text` with its control characters spelt out, so that a terminal obeys none."""
+    return _CONTROL_CHARACTER.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+@contextmanager
+def writing_to(stream: TextIO) -> Iterator[None]:
+    """Flush `stream` afterwards. If its reader is gone, drop all output and ask the job to stop."""
+    try:
+        yield
+        stream.flush()
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EIO):
+            raise
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        output_was_closed(error)
 
 
 class _Console(logging.Handler):
@@ -21,16 +46,21 @@ class _Console(logging.Handler):
         self.stream = stream
 
     def emit(self, record: logging.LogRecord) -> None:
-        warning = record.levelno >= logging.WARNING
-        stream = sys.stderr if warning else self.stream
-        text = "warning: " * warning + record.getMessage()
+        stream = self.stream
+        text = printable(record.getMessage())
+        if record.levelno >= logging.WARNING:
+            stream = sys.stderr
+            text = f"warning: {text}"
         # A file's name need not be in the console's encoding, or in any.
         encoding = stream.encoding or "utf-8"
-        tqdm.write(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
-        stream.flush()
+        with writing_to(stream):
+            tqdm.write(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
 class _LogFile(logging.FileHandler):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
     def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
         raise  # A full disk stops the run; logging would print a traceback and go on.
 
@@ -73,11 +103,12 @@ class _Lines:
 
     def write(self, text: str) -> None:
         if text.strip():
-            print(text.strip(), file=sys.stderr, flush=True)
+            with writing_to(sys.stderr):
+                print(text.strip(), file=sys.stderr)
 
 
 def progress(items: Iterable[Any] | None, label: str, total: int, initial: int = 0) -> tqdm:
-    """Return a bar with the time left. Short work shows none; a redirected one is sparing."""
+    """Return a bar with the time left. Short work shows none, and a file gets few lines."""
     terminal = sys.stderr.isatty()
     return tqdm(
         items,
