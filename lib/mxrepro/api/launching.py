@@ -50,69 +50,75 @@ def _addresses(layout: Layout) -> tuple[str, int, str]:
     try:
         with socket.socket(type=socket.SOCK_DGRAM) as probe:
             probe.connect((host, int(port)))  # This sends nothing: it only picks the route.
-            (address, number), own = probe.getpeername(), probe.getsockname()[0]
+            address, number = probe.getpeername()
+            own_address = probe.getsockname()[0]
         if layout.rank == 0:
             socket.create_server((address, number)).close()
     except (OSError, ValueError, OverflowError) as cause:
         raise ConfigError(
             f"--master {layout.master}: {cause}; give host 0's name and a free port, as node1:9091"
         ) from cause
-    return address, number, own
+    return address, number, own_address
 
 
 class _Hosts:
-    """The hosts' signs of life: a small file each, in the run's folder, which they share."""
+    """The hosts' heartbeats: a small file each, in the run's folder, which they share."""
 
     def __init__(self, folder: Path, layout: Layout) -> None:
         self._files = [folder / f".host{rank}" for rank in range(layout.hosts) if layout.hosts > 1]
-        self._rank, began = layout.rank, time.monotonic()
+        self._rank = layout.rank
         # What an earlier run left does not count, so each is silent until its file changes.
-        self._last = [self._read(file) for file in self._files]
-        self._due = [began + JOIN_SECONDS] * len(self._files)
+        self._last_texts = [self._read(file) for file in self._files]
+        self._deadlines = [time.monotonic() + JOIN_SECONDS] * len(self._files)
 
     @staticmethod
     def _read(file: Path) -> str:
         return file.read_text(errors="replace") if file.exists() else ""
 
     def tell(self, state: str) -> None:
+        """`state` is `running`, `done`, or the message of an error."""
         if self._files:
             self._files[0].parent.mkdir(parents=True, exist_ok=True)
             write_text(self._files[self._rank], f"{time.time()} {state}")
 
     def faults(self) -> Iterator[str]:
+        """Send this host's heartbeat, and yield a message for each host that has failed."""
         self.tell("running")
         for rank, file in enumerate(self._files):
-            if (text := self._read(file)) != self._last[rank]:
+            text = self._read(file)
+            if text != self._last_texts[rank]:
+                self._last_texts[rank] = text
                 state = text.partition(" ")[2]
-                wait = float("inf") if state == "done" else SILENCE_SECONDS
-                self._last[rank], self._due[rank] = text, time.monotonic() + wait
+                patience = float("inf") if state == "done" else SILENCE_SECONDS
+                self._deadlines[rank] = time.monotonic() + patience
                 if state not in ("running", "done"):
                     yield f"host {rank}: {state}"
-            elif time.monotonic() > self._due[rank]:
+            elif time.monotonic() > self._deadlines[rank]:
                 yield f"host {rank} gives no sign of life in {file.parent}, which all must share"
 
 
 def _environment(layout: Layout) -> dict[str, str]:
-    address, port, own = _addresses(layout)
-    share = max(runtime.thread_count() // layout.workers, 1)
+    address, port, own_address = _addresses(layout)
+    threads = max(runtime.thread_count() // layout.workers, 1)
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("DMLC_")}
     return {
-        "OMP_NUM_THREADS": str(share),
+        "OMP_NUM_THREADS": str(threads),
         **inherited,
         "DMLC_PS_ROOT_URI": address,
         "DMLC_PS_ROOT_PORT": str(port),
-        "DMLC_NODE_HOST": own,
+        "DMLC_NODE_HOST": own_address,
         "DMLC_NUM_WORKER": str(layout.workers * layout.hosts),
         "DMLC_NUM_SERVER": str(layout.hosts),
     }
 
 
 def _cause(name: str, status: int, notes: Path) -> str:
+    """Return why a process ended: the message that it left in `notes`, or else its status."""
     with suppress(FileNotFoundError):
         return (notes / name).read_text(errors="replace")
-    ending = (
-        f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
-    )
+    ending = f"exited with {status}"
+    if status < 0:
+        ending = f"was killed by {signal.Signals(-status).name}"
     return f"{name} {ending}, so all were stopped; go on with --resume"
 
 
@@ -120,56 +126,50 @@ def _supervise(processes: dict[str, subprocess.Popen], hosts: _Hosts, notes: Pat
     """Return when the workers have finished, or raise why they did not."""
     workers = {name: process for name, process in processes.items() if name.startswith("worker")}
     with stop_requests() as signals:
-        passed_on = 0
+        forwarded = 0
         while any(process.poll() is None for process in workers.values()):
             for name, process in processes.items():
-                # A worker that a signal stopped in good order waits for the others to do so.
-                if (status := process.poll()) and status < 128:
+                # A status above 128 is of a worker that saved and stopped. The others will follow.
+                status = process.poll()
+                if status and status < 128:
                     raise RunError(_cause(name, status, notes))
-            for fault in hosts.faults():
-                raise RunError(fault)
-            if len(signals) > passed_on:
-                passed_on = len(signals)
+            for message in hosts.faults():
+                raise RunError(message)
+            if len(signals) > forwarded:
+                forwarded = len(signals)
                 for process in workers.values():
                     process.send_signal(signals[-1])
             time.sleep(_POLL_SECONDS)
     for name, process in workers.items():
-        if status := process.returncode:
-            cause = _cause(name, status, notes)
-            raise StoppedError(cause, status - 128) if status > 128 else RunError(cause)
+        if process.returncode > 128:
+            raise StoppedError(_cause(name, process.returncode, notes), process.returncode - 128)
+        if process.returncode:
+            raise RunError(_cause(name, process.returncode, notes))
 
 
 def train_with_workers(cfg: EasyDict, layout: Layout, flags: Sequence[str] = ()) -> None:
-    """Run this host's part. `flags` may hold `resume` or `restart`."""
-    environment, hosts = _environment(layout), _Hosts(RunFolder.of(cfg).path, layout)
-    names = ["scheduler"] * (layout.rank == 0) + ["server"]
+    """Run this host's processes. `flags` may hold `resume` or `restart`."""
+    environment = _environment(layout)
+    hosts = _Hosts(RunFolder.of(cfg).path, layout)
+    names = ["scheduler", "server"] if layout.rank == 0 else ["server"]
     names += [f"worker {number}" for number in range(layout.workers)]
     with tempfile.TemporaryDirectory() as notes, ExitStack() as running:
-        shared = cfg | {"default": cfg.default | {"kvstore": "dist_sync"}}
-        write_text(Path(notes, "recipe.yaml"), dump_config(shared))
+        recipe = cfg | {"default": cfg.default | {"kvstore": "dist_sync"}}
+        write_text(Path(notes, "recipe.yaml"), dump_config(recipe))
         processes = {}
         for name in names:
-            command = [
-                sys.executable,
-                "-m",
-                "mxrepro.cli.member",
-                name,
-                notes,
-                str(layout.workers),
-                *flags,
-            ]
+            arguments = [name, notes, str(layout.workers), *flags]
             # Each ends when its input closes, so none outlives this process. A session of its
             # own keeps the terminal's Ctrl-C from reaching it twice.
-            processes[name] = running.enter_context(
-                subprocess.Popen(
-                    command,
-                    stdin=subprocess.PIPE,
-                    stdout=2 if sys.stdout is sys.stderr else None,
-                    env=environment,
-                    start_new_session=True,
-                )
+            process = subprocess.Popen(
+                [sys.executable, "-m", "mxrepro.cli.member", *arguments],
+                stdin=subprocess.PIPE,
+                stdout=2 if sys.stdout is sys.stderr else None,
+                env=environment,
+                start_new_session=True,
             )
-            running.callback(processes[name].kill)
+            processes[name] = running.enter_context(process)
+            running.callback(process.kill)
         try:
             _supervise(processes, hosts, Path(notes))
         except BaseException as error:

@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 
 from mxrepro.api.training import train
@@ -33,16 +34,16 @@ def _serve() -> None:
     server.run()
 
 
-def _work(recipe: Path, place: slice, flags: list[str]) -> None:
+def _work(recipe: Path, own_gpus: slice, flags: Sequence[str]) -> None:
     team = ServerTeam()
     if team.rank:
         logging.disable(logging.WARNING)
     with log_to_console(sys.stdout):
-        train(load_config(recipe), "resume" in flags, "restart" in flags, team, place)
+        train(load_config(recipe), "resume" in flags, "restart" in flags, team, own_gpus)
 
 
 def main(name: str, notes: str, workers: str, *flags: str) -> None:
-    """Leave the cause of a failure in the folder `notes`, for the supervisor to tell."""
+    """Leave the cause of a failure in the folder `notes`, for the supervisor to print."""
     threading.Thread(target=_end_with_the_supervisor, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     role, _, number = name.partition(" ")
@@ -50,14 +51,16 @@ def main(name: str, notes: str, workers: str, *flags: str) -> None:
         runtime.start()  # Before the role is set, or the import would run MXNet's own server.
         os.environ["DMLC_ROLE"] = role
         if role == "worker":
-            _work(Path(notes, "recipe.yaml"), slice(int(number), None, int(workers)), [*flags])
+            own_gpus = slice(int(number), None, int(workers))
+            _work(Path(notes, "recipe.yaml"), own_gpus, flags)
         else:
             _serve()
     except StoppedError as stop:
         Path(notes, name).write_text(str(stop), errors="backslashreplace")
         sys.exit(128 + stop.signal_number)
     except Exception as error:
-        if cause := explain(error):
+        cause = explain(error)
+        if cause:
             Path(notes, name).write_text(cause, errors="backslashreplace")
         else:
             traceback.print_exc()

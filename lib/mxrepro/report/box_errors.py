@@ -11,70 +11,85 @@ from mxrepro.core.review import Table, Verdict
 KINDS = ("Right", "Wrong class", "Poor box", "Duplicate", "Background", "Missed")
 RIGHT, WRONG_CLASS, POOR_BOX, DUPLICATE, BACKGROUND, MISSED = range(len(KINDS))
 EXCUSED = -1
-GOOD, POOR = 0.5, 0.1
+GOOD_IOU = 0.5
+POOR_IOU = 0.1
 MAX_CLASSES = 100
 
 
 class Pairing(NamedTuple):
-    """One sample: the (N, K) `iou` of detections, best first, with objects; and their labels.
+    """One sample's N detections, best first, against its K ground-truth objects.
 
-    An `ignored` object need not be found, and excuses the detections of its class.
+    `iou` is (N, K), and the labels are (N,) and (K,). An `ignored` object need not be found, and
+    a detection that finds it is neither right nor wrong.
     """
 
     iou: np.ndarray
-    found: np.ndarray
-    truth: np.ndarray
+    found_labels: np.ndarray
+    truth_labels: np.ndarray
     ignored: np.ndarray
 
     def kinds(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return each detection's kind, and the object that it is about, or -1."""
-        iou = np.pad(self.iou, ((0, 0), (0, 1)))  # So that a sample may have no object.
-        same = self.found[:, None] == np.r_[self.truth, -1]
-        own, other = iou * same, iou * ~same
-        mine, theirs, overlap = own.argmax(axis=1), other.argmax(axis=1), own.max(axis=1)
-        good, first = overlap > GOOD, np.zeros(len(iou), bool)
-        first[np.flatnonzero(good)[np.unique(mine[good], return_index=True)[1]]] = True
+        """Return each detection's kind, and the index of the object that it matches, or -1."""
+        # One more object, which overlaps nothing, serves a sample that has none.
+        iou = np.pad(self.iou, ((0, 0), (0, 1)))
+        ignored = np.append(self.ignored, False)
+        same_class = self.found_labels[:, None] == np.append(self.truth_labels, -1)
+        iou_in_class = iou * same_class
+        iou_across_classes = iou * ~same_class
+
+        match = iou_in_class.argmax(axis=1)
+        good = iou_in_class.max(axis=1) > GOOD_IOU
+        _, first_of_each_object = np.unique(match[good], return_index=True)
+        first = np.zeros(len(iou), bool)
+        first[np.flatnonzero(good)[first_of_each_object]] = True
         cases = {
-            EXCUSED: good & np.r_[self.ignored, False][mine],
+            EXCUSED: good & ignored[match],
             RIGHT: first,
             DUPLICATE: good,
-            WRONG_CLASS: other.max(axis=1) > GOOD,
-            POOR_BOX: overlap >= POOR,
+            WRONG_CLASS: iou_across_classes.max(axis=1) > GOOD_IOU,
+            POOR_BOX: iou_in_class.max(axis=1) >= POOR_IOU,
         }
-        kinds = np.select([*cases.values()], [*cases], BACKGROUND)
-        return kinds, np.select([kinds == BACKGROUND, kinds == WRONG_CLASS], [-1, theirs], mine)
+        kinds = np.select(list(cases.values()), list(cases), BACKGROUND)
+        match = np.where(kinds == WRONG_CLASS, iou_across_classes.argmax(axis=1), match)
+        return kinds, np.where(kinds == BACKGROUND, -1, match)
 
 
 class Tally:
     """Counts by class. `classes[0]` is the background."""
 
     def __init__(self, classes: Sequence[str]) -> None:
-        self.classes, self.counts = classes, np.zeros((len(classes), len(KINDS)), int)
+        self.classes = classes
+        self.counts = np.zeros((len(classes), len(KINDS)), int)
         self.objects = np.zeros(len(classes), int)
-        self.confusion: Counter[tuple[int, int]] = Counter()
+        self.confusion: Counter[tuple[int, int]] = Counter()  # By true and predicted label.
 
     def add(self, pairing: Pairing) -> Verdict | None:
-        (kinds, about), (_, found, truth, ignored) = pairing.kinds(), pairing
-        counted, wanted = kinds != EXCUSED, np.flatnonzero(~ignored)
-        missed = np.setdiff1d(wanted, about)
-        np.add.at(self.counts, (found[counted], kinds[counted]), 1)
-        np.add.at(self.counts, (truth[missed], MISSED), 1)
-        np.add.at(self.objects, truth[wanted], 1)
+        _, found_labels, truth_labels, ignored = pairing
+        kinds, match = pairing.kinds()
+        counted = kinds != EXCUSED
+        wanted = np.flatnonzero(~ignored)
+        missed = np.setdiff1d(wanted, match)
+        np.add.at(self.counts, (found_labels[counted], kinds[counted]), 1)
+        np.add.at(self.counts, (truth_labels[missed], MISSED), 1)
+        np.add.at(self.objects, truth_labels[wanted], 1)
 
         # Each object goes to its right detection, or else to the best one of another class.
-        free = set(wanted)
+        unmatched = set(wanted)
         for row in sorted(np.flatnonzero(counted), key=lambda row: kinds[row] != RIGHT):
-            takes = kinds[row] in (RIGHT, WRONG_CLASS) and about[row] in free
-            self.confusion[truth[about[row]] if takes else 0, found[row]] += 1
-            free -= {about[row]} if takes else set()
-        self.confusion.update((truth[number], 0) for number in free)
+            true_label = 0
+            if kinds[row] in (RIGHT, WRONG_CLASS) and match[row] in unmatched:
+                unmatched.remove(match[row])
+                true_label = truth_labels[match[row]]
+            self.confusion[true_label, found_labels[row]] += 1
+        self.confusion.update((truth_labels[index], 0) for index in unmatched)
 
-        own = np.bincount(np.r_[kinds[counted], np.full(len(missed), MISSED)], None, len(KINDS))
-        if not own.any():
+        totals = np.bincount(kinds[counted], minlength=len(KINDS))
+        totals[MISSED] = len(missed)
+        if not totals.any():
             return None
-        f1 = 2 * own[RIGHT] / (counted.sum() + len(wanted))
-        text = ", ".join(f"{n} {kind.lower()}" for kind, n in zip(KINDS, own, strict=True) if n)
-        return Verdict((f1, 2 * own[RIGHT] - own.sum()), text)
+        f1 = 2 * totals[RIGHT] / (counted.sum() + len(wanted))
+        text = ", ".join(f"{n} {kind.lower()}" for kind, n in zip(KINDS, totals, strict=True) if n)
+        return Verdict((f1, 2 * totals[RIGHT] - totals.sum()), text)
 
     def shown(self) -> list[int]:
         """Return the labels that occur, or the `MAX_CLASSES` of them with the most objects."""
@@ -85,24 +100,23 @@ class Tally:
         """`scope` says which detections were counted, and by which IoU."""
         labels = self.shown()
         names = [self.classes[label] for label in labels]
+        by_class = zip(names, self.counts[labels].tolist(), strict=True)
         errors = Table(
             "Errors",
-            f"{scope} A detection is right above {GOOD} with an object of its class, or a "
-            f"duplicate if that is taken. Else it has the wrong class above {GOOD} with another "
-            f"object, a poor box from {POOR} with one of its class, or is on the background. An "
-            "object that none of these is about is missed.",
+            f"{scope} A detection is right if its IoU with an object of its class is above "
+            f"{GOOD_IOU}, or a duplicate if a better detection has that object. Otherwise it has "
+            f"the wrong class (above {GOOD_IOU} with another object), has a poor box (at least "
+            f"{POOR_IOU} with an object of its class), or is on the background. A ground-truth "
+            "object that no detection matches counts as missed.",
             KINDS,
-            [
-                ("All", self.counts.sum(axis=0).tolist()),
-                *zip(names, self.counts[labels].tolist(), strict=True),
-            ],
+            [("All", self.counts.sum(axis=0).tolist()), *by_class],
         )
         rows = ([self.confusion[row, column] for column in [*labels, 0]] for row in [*labels, 0])
         confusion = Table(
             "Confusion matrix",
-            "Rows are the truth and columns the same detections. Each object counts once.",
+            "Rows are the ground truth and columns the same detections. Each object counts once.",
             [*names, "(not found)"],
-            [*zip([*names, "(no object)"], rows, strict=True)],
+            list(zip([*names, "(no object)"], rows, strict=True)),
         )
         return [errors, confusion]
 

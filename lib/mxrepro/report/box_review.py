@@ -1,4 +1,4 @@
-"""Judging upright boxes."""
+"""The report's error analysis of upright boxes."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,9 @@ from mxrepro.structures import Boxes, Sample
 
 
 def rectangle(xyxy: np.ndarray) -> np.ndarray:
-    return xyxy[[[0, 1], [2, 1], [2, 3], [0, 3]],]
+    """Return the (4, 2) corners of one box, clockwise from its top left."""
+    x1, y1, x2, y2 = xyxy
+    return np.array([(x1, y1), (x2, y1), (x2, y2), (x1, y2)])
 
 
 def box_outlines(found: Boxes) -> list[Outline]:
@@ -26,37 +28,41 @@ class BoxReview(Review):
     protocol = "By VOC's rule at IoU 0.5, with difficult objects and crowds left out."
 
     def __init__(self, classes: Sequence[str], threshold: float) -> None:
-        self.tally, self.threshold = Tally(classes), threshold
-        self._rows: list[np.ndarray] = []
+        self.tally = Tally(classes)
+        self.threshold = threshold
+        self._detections: list[np.ndarray] = []  # (3, N) for each image: label, score, is right.
 
     def add(self, sample: Sample, prediction: Boxes) -> Verdict | None:
-        truth, sure = sample.truth, prediction.scores > self.threshold
+        truth = sample.truth
         iou = bbox_overlaps(prediction.xyxy, truth.xyxy)
-        every = Pairing(iou, prediction.labels, truth.labels.astype(int), truth.difficult)
-        kinds = every.kinds()[0]
-        rows = np.array([prediction.labels, prediction.scores, kinds == RIGHT], np.float32)
-        self._rows.append(rows[:, kinds != EXCUSED])
-        return self.tally.add(every._replace(iou=iou[sure], found=prediction.labels[sure]))
+        pairing = Pairing(iou, prediction.labels, truth.labels.astype(int), truth.difficult)
+        kinds, _ = pairing.kinds()
+        detections = np.array([prediction.labels, prediction.scores, kinds == RIGHT], np.float32)
+        self._detections.append(detections[:, kinds != EXCUSED])
+        kept = prediction.scores > self.threshold
+        return self.tally.add(pairing._replace(iou=iou[kept], found_labels=prediction.labels[kept]))
 
     def draw(self, sample: Sample, prediction: Boxes) -> Picture:
-        truth, outlines = sample.truth, []
-        for n, (box, label) in enumerate(zip(truth.xyxy, truth.labels, strict=True)):
-            # In a crowd, one name for each class leaves the picture in sight.
-            named = len(truth.labels) <= 6 or label not in truth.labels[:n]
-            kind = "ignored" if truth.difficult[n] else "truth"
-            outlines.append(Outline(rectangle(box), kind, self.tally.classes[label] * named))
+        truth = sample.truth
+        outlines = []
+        for index, label in enumerate(truth.labels):
+            # In a crowd, only the first object of a class is named, so that the image still shows.
+            named = len(truth.labels) <= 6 or label not in truth.labels[:index]
+            name = self.tally.classes[label] if named else ""
+            kind = "ignored" if truth.difficult[index] else "truth"
+            outlines.append(Outline(rectangle(truth.xyxy[index]), kind, name))
         outlines += box_outlines(prediction.above(self.threshold))
         return Picture(photo(sample.image), "", outlines)
 
     def curves(self) -> dict[str, np.ndarray]:
-        (labels, scores, right), tally = np.hstack(self._rows), self.tally
-        return {
-            tally.classes[n]: ranked_curve(
-                scores[labels == n], right[labels == n], tally.objects[n]
-            )
-            for n in tally.shown()
-            if tally.objects[n]
-        }
+        labels, scores, right = np.hstack(self._detections)
+        curves = {}
+        for label in self.tally.shown():
+            objects = self.tally.objects[label]
+            if objects:
+                own = labels == label
+                curves[self.tally.classes[label]] = ranked_curve(scores[own], right[own], objects)
+        return curves
 
     def tables(self) -> list[Table]:
         return self.tally.tables(f"Detections that score above {self.threshold}, by their IoU.")

@@ -1,4 +1,4 @@
-"""Judging 3D boxes, and showing the graph that found them."""
+"""The report's error analysis of 3D boxes, and a drawing of the graph that found them."""
 
 from collections.abc import Sequence
 
@@ -31,15 +31,17 @@ class LidarReview(Review):
 
     def __init__(self, classes: Sequence[str]) -> None:
         self.tally = Tally(classes)
-        self._labels = {class_key(name): n for n, name in enumerate(classes) if n}
+        self._labels = {class_key(name): label for label, name in enumerate(classes) if label}
         # A van is no car, but finding it is no error.
-        near = {v: self._labels[k] for k, v in kitti_eval.NEIGHBOURS.items() if k in self._labels}
-        self._related = near | self._labels
+        self._related = dict(self._labels)
+        for name, neighbour in kitti_eval.NEIGHBOURS.items():
+            if name in self._labels:
+                self._related.setdefault(neighbour, self._labels[name])
         self._truths: list[Boxes3D] = []
         self._found: list[Boxes3D] = []
 
     def _objects(self, truth: Boxes3D) -> tuple[Boxes3D, np.ndarray]:
-        """Return the objects that have to do with the classes, and which need not be found."""
+        """Return the objects of the classes and their neighbours, and which need not be found."""
         truth = truth[np.array([class_key(name) in self._related for name in truth.names], bool)]
         exact = np.array([class_key(name) in self._labels for name in truth.names], bool)
         return truth, ~(exact & kitti_eval.within(truth, _LEVEL))
@@ -52,13 +54,13 @@ class LidarReview(Review):
         found = found[kitti_eval.heights(found) >= kitti_eval.LEVELS[_LEVEL][0]]
         truth, ignored = self._objects(sample.truth)
         rows, columns = np.indices((len(found), len(truth)))
-        corners = box_corners(found.boxes)[rows.flat], box_corners(truth.boxes)[columns.flat]
-        found_labels, truth_labels = (
-            np.array([self._related[class_key(name)] for name in boxes.names], int)
-            for boxes in (found, truth)
-        )
-        iou = paired_iou(*corners)[0].reshape(rows.shape)
-        return self.tally.add(Pairing(iou, found_labels, truth_labels, ignored))
+        found_corners = box_corners(found.boxes)[rows.flat]
+        truth_corners = box_corners(truth.boxes)[columns.flat]
+        iou = paired_iou(found_corners, truth_corners)[0].reshape(rows.shape)
+        return self.tally.add(Pairing(iou, self._labels_of(found), self._labels_of(truth), ignored))
+
+    def _labels_of(self, boxes: Boxes3D) -> np.ndarray:
+        return np.array([self._related[class_key(name)] for name in boxes.names], int)
 
     def draw(self, sample: Scan, prediction: Boxes3D) -> Picture:
         assert sample.truth is not None
@@ -66,7 +68,7 @@ class LidarReview(Review):
         view = View(sample, np.vstack([truth.boxes, prediction.boxes]))
         rows = zip(view.footprints(truth.boxes), ignored, strict=True)
         outlines = [Outline(points, "ignored" if hard else "truth") for points, hard in rows]
-        return Picture(view.picture, "", outlines + _outlines(view, prediction))
+        return Picture(view.image, "", outlines + _outlines(view, prediction))
 
     def curves(self) -> dict[str, np.ndarray]:
         return kitti_eval.precision_curves(
@@ -78,16 +80,18 @@ class LidarReview(Review):
 
 
 def graph_picture(
-    scan: Scan, vertices: np.ndarray, edges: np.ndarray, chances: np.ndarray, found: Boxes3D
+    scan: Scan, vertices: np.ndarray, edges: np.ndarray, scores: np.ndarray, found: Boxes3D
 ) -> Picture:
-    """`edges` is (E, 2), from and to, and `chances` is each vertex's of lying on an object."""
+    """Draw (V, 3) vertices, coloured by their (V,) object scores, and some of the (E, 2) edges."""
     view = View(scan, found.boxes)
-    pen, places = ImageDraw.Draw(view.picture), view.pixels(vertices)
-    some = edges[np.random.RandomState(0).choice(len(edges), min(len(edges), _EDGES_DRAWN))]
-    for chosen, ink in ((some, "#24455e"), (edges[edges[:, 1] == chances.argmax()], "white")):
-        for ends in places[chosen]:
-            pen.line([*ends.flat], ink)
-    order = np.argsort(chances)
-    for (x, y), colour in zip(places[order], heat(0.3 + 0.7 * chances[order]), strict=True):
-        pen.ellipse((x - 1.5, y - 1.5, x + 1.5, y + 1.5), tuple(colour[::-1]))
-    return Picture(view.picture, "", _outlines(view, found))
+    pen = ImageDraw.Draw(view.image)
+    pixels = view.pixels(vertices)
+    some_edges = edges[np.random.RandomState(0).choice(len(edges), min(len(edges), _EDGES_DRAWN))]
+    edges_to_best = edges[edges[:, 1] == scores.argmax()]
+    for chosen, ink in ((some_edges, "#24455e"), (edges_to_best, "white")):
+        for ends in pixels[chosen]:
+            pen.line(list(ends.flat), ink)
+    order = np.argsort(scores)
+    for (x, y), bgr in zip(pixels[order], heat(0.3 + 0.7 * scores[order]), strict=True):
+        pen.ellipse((x - 1.5, y - 1.5, x + 1.5, y + 1.5), tuple(bgr[::-1]))
+    return Picture(view.image, "", _outlines(view, found))

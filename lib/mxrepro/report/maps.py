@@ -1,4 +1,4 @@
-"""Pixels for the report."""
+"""Images and heat maps for the report."""
 
 import cv2
 import numpy as np
@@ -6,7 +6,7 @@ from PIL import Image
 
 
 def photo(image: np.ndarray) -> Image.Image:
-    """Return B, G, R pixels as a picture."""
+    """Return B, G, R pixels as a Pillow image."""
     return Image.fromarray(cv2.cvtColor(image, cv2.COLOR_BGR2RGB))
 
 
@@ -17,10 +17,11 @@ def heat(values: np.ndarray) -> np.ndarray:
 
 
 def heat_map(values: np.ndarray, over: np.ndarray | None = None) -> Image.Image:
-    """Return (H, W) values in `heat`'s colours, stretched `over` a faint photo if one is given."""
+    """Return (H, W) values in `heat`'s colours, stretched `over` a faint image if one is given."""
     if over is None:
         return photo(heat(values))
-    size = [max(round(side * 480 / max(over.shape)), 1) for side in over.shape[1::-1]]
+    height, width = over.shape[:2]
+    size = [max(round(side * 480 / max(over.shape)), 1) for side in (width, height)]
     colours = cv2.resize(heat(values), size, interpolation=cv2.INTER_NEAREST)
     faint = cv2.resize(over, size, interpolation=cv2.INTER_AREA)
     return photo(cv2.addWeighted(colours, 0.8, faint, 0.2, 0))

@@ -1,4 +1,4 @@
-"""Judging saliency maps."""
+"""The report's curve and examples of saliency maps."""
 
 import cv2
 import numpy as np
@@ -11,19 +11,21 @@ from mxrepro.structures.saliency import SaliencyMap
 
 
 class SaliencyReview(Review):
-    protocol = "The mean over the pictures at each of 256 levels, with each map stretched to them."
+    protocol = "The mean over the images at each of 256 thresholds, with each map scaled to 0-255."
 
     def __init__(self) -> None:
-        self._sums, self._count = np.zeros((2, 256)), 0
+        self._sums = np.zeros((2, 256))  # Of recall and precision, from the highest threshold.
+        self._count = 0
 
     def add(self, sample: Sample, prediction: SaliencyMap) -> Verdict:
-        levels, truth = prediction.saliency.astype(int), sample.truth > THRESHOLD
-        if span := np.ptp(levels):
-            levels = (levels - levels.min()) * 255 // span
-        chosen, hits = (
-            np.bincount(x, None, 256)[::-1].cumsum() for x in (levels.flat, levels[truth])
-        )
-        self._sums += hits / max(truth.sum(), 1), hits / np.maximum(chosen, 1)
+        truth = sample.truth > THRESHOLD
+        levels = prediction.saliency.astype(int)
+        if np.ptp(levels):
+            levels = (levels - levels.min()) * 255 // np.ptp(levels)
+        predicted = np.bincount(levels.ravel(), minlength=256)[::-1].cumsum()
+        hits = np.bincount(levels[truth], minlength=256)[::-1].cumsum()
+        self._sums[0] += hits / max(truth.sum(), 1)
+        self._sums[1] += hits / np.maximum(predicted, 1)
         self._count += 1
         error = float(np.abs(levels / 255 - truth).mean())
         return Verdict((-error,), f"MAE {error:.3f}")
@@ -34,11 +36,10 @@ class SaliencyReview(Review):
         outlines = []
         for kind, grey in {"truth": sample.truth, "found": prediction.saliency}.items():
             mask = (grey > THRESHOLD).astype(np.uint8)
-            lines = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
-            for line in sorted(lines, key=len, reverse=True)[:20]:
-                outlines.append(
-                    Outline(cv2.approxPolyDP(line, max(grey.shape) / 500, True)[:, 0], kind)
-                )
+            contours, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+            for contour in sorted(contours, key=len, reverse=True)[:20]:
+                corners = cv2.approxPolyDP(contour, max(grey.shape) / 500, closed=True)
+                outlines.append(Outline(corners[:, 0], kind))
         return Picture(photo((sample.image * light).astype(np.uint8)), "", outlines)
 
     def curves(self) -> dict[str, np.ndarray]:

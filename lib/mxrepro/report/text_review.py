@@ -1,4 +1,4 @@
-"""Judging words."""
+"""The report's curve and examples of detected words."""
 
 import numpy as np
 
@@ -12,20 +12,22 @@ from mxrepro.structures.text import Quads
 
 
 class TextReview(Review):
-    protocol = "ICDAR's matches, by their mean chance of text. The curve ends at the scored point."
+    protocol = "ICDAR's matches, by their mean text score. The curve ends at the scored point."
 
     def __init__(self) -> None:
         self._rows: list[np.ndarray] = []
         self._words = 0
 
     def add(self, sample: Sample, prediction: Quads) -> Verdict | None:
-        cared, right = judge(sample.truth, as_submitted(prediction.quads))
-        self._rows.append(np.array([prediction.scores, right])[:, cared])
-        hits, words = int(right.sum()), int((~sample.truth.ignored).sum())
+        counted, right = judge(sample.truth, as_submitted(prediction.quads))
+        self._rows.append(np.array([prediction.scores, right])[:, counted])
+        hits = int(right.sum())
+        words = int((~sample.truth.ignored).sum())
         self._words += words
-        if not (total := words + cared.sum()):
+        total = words + counted.sum()
+        if total == 0:
             return None
-        text = f"{hits} right, {cared.sum() - hits} false, {words - hits} missed"
+        text = f"{hits} right, {counted.sum() - hits} false, {words - hits} missed"
         return Verdict((2 * hits / total, 3 * hits - total), text)
 
     def draw(self, sample: Sample, prediction: Quads) -> Picture:

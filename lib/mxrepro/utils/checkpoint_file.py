@@ -174,6 +174,7 @@ def fit_arrays(arrays: Arrays, shapes: Shapes, source: object) -> Arrays:
             )
         if not np.isfinite(arrays[key]).all():
             raise WeightsError(f"{source}: {key} holds NaN or infinity; use an earlier checkpoint")
-    if extra := [key for key in arrays if key not in shapes]:
+    extra = [key for key in arrays if key not in shapes]
+    if extra:
         raise WeightsError(f"{source}: the network has no parameter {extra[0]}; {fix}")
     return {key: arrays[key].astype(np.float32, copy=False) for key in shapes}
