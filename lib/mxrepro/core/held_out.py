@@ -93,5 +93,6 @@ class HeldOutSet:
 
     def fingerprint(self, cfg: EasyDict) -> str:
         """Return a text that two tests share only if their data and their settings are the same."""
-        parts = [__version__, self._content, len(self._left_out), scoring_settings(cfg)]
+        settings = json.loads(json.dumps(scoring_settings(cfg)), parse_int=float)  # 1 is 1.0.
+        parts = [__version__, self._content, len(self._left_out), settings]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
