@@ -10,6 +10,7 @@ from mxrepro.api.predicting import Predictor
 from mxrepro.core.run_folder import new_replaced_folder, set_folder
 from mxrepro.dataset import IMDB
 from mxrepro.errors import DataError
+from mxrepro.report.findings import library_versions
 from mxrepro.report.findings_file import FINDINGS_FILE, Findings, read_findings
 
 logger = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ def is_same_test(findings: Findings, predictor: Predictor, test_fingerprint: str
     return (
         findings["test_fingerprint"] == test_fingerprint
         and findings["fingerprint"] == predictor.source.fingerprint()
+        and findings["versions"] == library_versions()
     )
 
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from easydict import EasyDict
 
-from mxrepro import __version__
 from mxrepro.checkpoint.fingerprints import image_hashes, set_fingerprint
 from mxrepro.checkpoint.settings import scoring_settings
 from mxrepro.dataset import IMDB, open_set
@@ -94,5 +93,5 @@ class HeldOutSet:
     def fingerprint(self, cfg: EasyDict) -> str:
         """Return a text that two tests share only if their data and their settings are the same."""
         settings = json.loads(json.dumps(scoring_settings(cfg)), parse_int=float)  # 1 is 1.0.
-        parts = [__version__, self._content, len(self._left_out), settings]
+        parts = [self._content, len(self._left_out), settings]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

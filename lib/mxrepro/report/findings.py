@@ -73,7 +73,7 @@ def _training_curves(folder: Path) -> Curves:
     return {name: _subsample(np.transpose(sorted(one.items()))) for name, one in series.items()}
 
 
-def _versions() -> dict[str, str]:
+def library_versions() -> dict[str, str]:
     versions = {"Python": platform.python_version()}
     for name in _LIBRARIES:
         versions |= {found.name: found.version for found in metadata.distributions(name=name)}
@@ -102,7 +102,7 @@ def untested(model: Pipeline, source: StoredModel, reason: str = "") -> Findings
         "settings": settings,
         "trained_with": trained_with,
         "training_images": training_images,
-        "versions": _versions(),
+        "versions": library_versions(),
         "training": _training_curves(source.path.parent),
         "reason": reason,
         "note": "",
