@@ -77,3 +77,16 @@ def test_words_drawn_on_a_larger_copy_are_suspect(tmp_path):
     write(tmp_path / "a.png", noise())
     write(tmp_path / "a.txt", "100,5,140,5,140,20,100,20,word")
     assert len(inspect_set(Icdar2015("train", tmp_path)).suspect) == 1
+
+
+def test_a_shrunk_test_folder_is_wrong_after_init_too(run, tmp_path):
+    for seed, (folder, image, mask) in enumerate(
+        [("train", "a", "a"), ("test", "b", "b"), ("test", "c", "x")]
+    ):
+        write(tmp_path / f"data/{folder}/images/{image}.jpg", noise(seed=seed))
+        write(tmp_path / f"data/{folder}/masks/{mask}.png", MASK)
+    recipe = tmp_path / "my.yaml"
+    assert run("init", tmp_path / "data", "--out", recipe).status == 0
+    flags = "check", "--cfg", recipe, "--set=network.pretrained=./absent"
+    assert "wrong: test: 2 files would make its score wrong" in run(*flags).out
+    assert "score wrong" not in run(*flags, "--set=TEST.allow_left_out=true").out

@@ -65,3 +65,15 @@ def test_titles_comments_and_totals_are_no_objects(tmp_path, kind, text, expecte
     row, header, count = FORMATS[kind]
     content = text.format(row=row, header=header).encode(encoding)
     assert count(write(tmp_path / "a.txt", content)) == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        ("voc results", "a;0,9;1;1;1.040;10"),
+        ("kitti", 'Car,0,1,-1.5,"1,010",20,"1,110",80,1.5,1.6,4.0,2.0,1.7,30.0,0.5'),
+    ],
+)
+def test_a_thousands_mark_is_no_decimal_mark(tmp_path, kind, text):
+    with pytest.raises(DataError, match="no thousands marks"):
+        FORMATS[kind][2](write(tmp_path / "a.txt", text))

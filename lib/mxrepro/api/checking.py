@@ -2,7 +2,7 @@
 
 import logging
 import platform
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from mxrepro.api.testing import require_testable
 from mxrepro.api.training import require_schedule
 from mxrepro.core.loader import TrainLoader
 from mxrepro.dataset import IMDB, open_set
-from mxrepro.dataset.checking import inspect_set, require_labelled, shared_pictures
+from mxrepro.dataset.checking import Findings, inspect_set, require_labelled, shared_pictures
 from mxrepro.errors import DataError, MxreproError
 from mxrepro.models import model_class
 from mxrepro.utils import runtime
@@ -37,6 +37,17 @@ def log_learning_rate_drops(cfg: EasyDict) -> None:
     epochs = [f"{float(epoch):g}" for epoch in cfg.TRAIN.lr_step.split(",") if epoch]
     if len(epochs) > 1:
         logger.info("The learning rate drops after epoch %s", " and after epoch ".join(epochs))
+
+
+def _unfair_score(cfg: EasyDict, imdb: IMDB, findings: Findings) -> Iterator[str]:
+    """Yield the errors for which `test` would refuse a set."""
+    rules = {"allow_left_out": findings.left_out, "allow_suspect_labels": findings.suspect}
+    for setting, messages in rules.items():
+        if messages and not cfg.TEST[setting]:
+            yield (
+                f"{imdb.image_set}: {len(messages)} files would make its score wrong "
+                f"({messages[0]}); correct them, or allow it with --set TEST.{setting}=true"
+            )
 
 
 class _Report:
@@ -67,17 +78,19 @@ def check(cfg: EasyDict | None) -> None:
     training: list[IMDB] = []
     held_out: list[IMDB] = []
 
-    def inspect(imdb: IMDB) -> bool:
+    def inspect(imdb: IMDB, is_scored: bool = False) -> bool:
         findings = inspect_set(imdb)
         logger.info("%s", imdb.describe(findings.sound))
         report.add(findings.faults, findings.doubts)
+        if is_scored and imdb.labelled:
+            report.add(_unfair_score(cfg, imdb, findings))
         return not findings.faults
 
     def check_set(name: str, group: list[IMDB]) -> None:
         imdb = open_set(cfg, name)
         if group is training or name == cfg.dataset.val_image_set:
             require_labelled(imdb)
-        if inspect(imdb):
+        if inspect(imdb, is_scored=group is held_out):
             group.append(imdb)
 
     def check_side_sets() -> None:

@@ -20,6 +20,7 @@ from easydict import EasyDict
 from mxrepro.dataset.imdb import IMDB, Suspicion
 from mxrepro.dataset.layout import ROLES, Folder, Layout, Listing, named_for_labels
 from mxrepro.dataset.rows import (
+    THOUSANDS,
     Row,
     TextFile,
     files_by_stem,
@@ -39,7 +40,6 @@ logger = logging.getLogger(__name__)
 DONT_CARE = "###"
 MAX_COORDINATE = 1_000_000
 _COLUMNS = [f"{axis}{corner}" for corner in "1234" for axis in "xy"]
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 # With no leading zero, so that a transcription such as 36,000,000 is not taken for points.
 _COORDINATE = re.compile(r"\s*-?(0|[1-9]\d*)(\.\d+)?\s*")
 # ICDAR's multilingual sets put the script before the transcription, and RCTW a difficulty.
@@ -73,7 +73,7 @@ def _word(row: Row) -> Word:
             "transcription that is a list of numbers in quotes"
         )
     # Semicolons come from locales in which a point, too, may mark thousands.
-    for number in filter(_THOUSANDS.fullmatch, numbers):
+    for number in filter(THOUSANDS.fullmatch, numbers):
         if "," in number or separator == ";":
             raise DataError(
                 f"{row.where}: {number!r} may mark thousands or decimals; write whole pixels, in "

@@ -15,6 +15,7 @@ from mxrepro.utils.files import MEGABYTE, files_under, open_regular, read_bytes,
 MAX_FILE_BYTES = 16 * MEGABYTE
 MAX_ZIP_BYTES = 1024 * MEGABYTE
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
+THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 # What programs and spreadsheets write in place of a number.
 _NO_NUMBER = re.compile(r"(?i)none|null|nan|-?inf|undefined|#(ref|value|div/0|num|name|n/a|#+)\W?")
 _COLUMN_WORD = re.compile(r"(?i)(?<![a-z])(c?[xy](min|max|c)?|[wh]|width|height|alpha)(?![a-z])")
@@ -30,6 +31,8 @@ class Row(NamedTuple):
     def unreadable(self, advice: str) -> DataError:
         if self.text.startswith("version https://git-lfs"):
             advice = "the file is a Git LFS pointer, so run `git lfs pull`"
+        elif re.search(r'"\d+,\d{3}"|;\d+\.\d{3}(;|$)', self.text):
+            advice += ", with no thousands marks"
         return DataError(f"{self.where}: cannot read {self.text!r:.80}; {advice}")
 
 
@@ -103,7 +106,7 @@ def split_fields(line: str) -> list[str]:
         fields = re.split(r'(?:[;\s"]|,(?=\s|$))+', line)
     else:
         fields = next(csv.reader([line[: csv.field_size_limit()]], skipinitialspace=True))
-    return [re.sub(r"(?<=\d),(?=\d)", ".", field.strip()) for field in fields if field.strip()]
+    return [field.strip() for field in fields if field.strip()]
 
 
 def split_off_text(
@@ -129,6 +132,10 @@ def split_off_text(
 
 def to_numbers(fields: list[str]) -> list[float]:
     """Return the fields as numbers, or nothing unless all of them are finite numbers."""
+    # Among numbers with a decimal point, 1,040 has a thousands mark, and the other way round.
+    joined = "".join(fields)
+    if "," in joined and "." in joined and any(map(THOUSANDS.fullmatch, fields)):
+        return []
     try:
         values = [float(field.replace(",", ".")) for field in fields]
     except ValueError:
