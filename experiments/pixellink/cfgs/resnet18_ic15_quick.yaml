@@ -1,6 +1,7 @@
 # For a machine with no GPU: an ImageNet ResNet-18 on small crops, at about the test's scale.
 base: pixellink/vgg16_4s_ic15
 gpus: ''
+precision: auto
 network:
   pretrained: timm/resnet18.tv_in1k
   BACKBONE: resnet18_v1b

@@ -3,6 +3,7 @@
 base: rfcn/resnet_v1_101_voc07_rfcn_end2end_ohem
 symbol: resnet_v1_18_rfcn
 gpus: ''
+precision: auto
 SCALES: [320, 533]
 network:
   pretrained: timm/resnet18.tv_in1k

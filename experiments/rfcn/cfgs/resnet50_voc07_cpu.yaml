@@ -1,7 +1,6 @@
 # The recipe of the shipped model `rfcn-voc`: a dilated ResNet-50, in about six hours of one core.
 base: rfcn/resnet18_voc07_quick
 symbol: resnet_v1_50_rfcn
-precision: auto
 SCALES: [384, 640]
 network:
   pretrained: timm/resnet50.tv_in1k

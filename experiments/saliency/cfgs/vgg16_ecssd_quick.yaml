@@ -1,6 +1,7 @@
 # For a machine with no GPU: every module, but narrow, on small pictures, in two short cycles.
 base: saliency/vgg16_duts
 gpus: ''
+precision: auto
 SIZE: 160
 network:
   CHANNELS: [16, 16, 32, 32, 64, 64]

@@ -1,5 +1,6 @@
 # For a machine with no GPU: an ImageNet ResNet-18 under a shallow pyramid, on small pictures.
 symbol: yolov3
+precision: auto
 output_path: ./output/yolov3/voc
 network:
   pretrained: timm/resnet18.tv_in1k
