@@ -11,15 +11,21 @@ from hypothesis import strategies as st
 
 from mxrepro.errors import ConfigError
 from mxrepro.export import onnx_winograd
-from mxrepro.export.mxnet_form import _with_our_operators
+from mxrepro.export.plain_proposal import plain_proposals
 from mxrepro.export.to_onnx import to_onnx
 from mxrepro.models.pointgnn.graph import Edges
 from mxrepro.models.pointgnn.tables import edge_tables
 from mxrepro.operator_py.proposal import Proposal
 from mxrepro.operator_py.psroi_pooling import psroi_forward
-from mxrepro.symbols.deformable import deformable_convolution, deformable_pooling
-from mxrepro.symbols.plain_proposal import plain_proposals
-from tests.parity.recorded import case, close, run_operator
+from mxrepro.symbols.heads import deformable_pooling
+from mxrepro.symbols.resnet import FeatureMap
+from tests.parity.recorded import (
+    case,
+    close,
+    deformable_convolution,
+    run_operator,
+    with_cpu_operators,
+)
 
 
 def as_onnx(operator, inputs, rank=4):
@@ -31,20 +37,16 @@ def as_onnx(operator, inputs, rank=4):
 
 @pytest.mark.parametrize("name", ["random_offsets", "zero_offsets"])
 def test_deformable_convolution(name):
-    def operator(data, offset, conv_weight):
-        return deformable_convolution(data, offset, "conv", (8, 6), 2, True)
-
     c = case("deformable_convolution", name)
     for n in range(len(c.data)):
         inputs = {"data": c.data[n, None], "offset": c.offset[n, None], "conv_weight": c.weight}
-        close(as_onnx(operator, inputs), c.out[n, None])
+        close(as_onnx(deformable_convolution, inputs), c.out[n, None])
 
 
 @pytest.mark.parametrize("name", ["no_trans", "per_class", "shared"])
 def test_deformable_pooling(name):
-    def operator(**inputs):
-        sizes = {"outputs": c.output_dim, "bins": 7, "scale": 1 / 16}
-        return deformable_pooling(*inputs.values(), name="pool", builtin=True, **sizes)
+    def operator(data, rois, trans=None):
+        return deformable_pooling(FeatureMap(data, 16), rois, trans, "pool", c.output_dim)
 
     c = case("deformable_psroi_pooling", name)
     own = c.rois[:, 0] == 0
@@ -77,7 +79,9 @@ def test_pooling_keeps_its_digits_on_large_maps_far_from_zero():
 )
 def test_proposals_follow_the_python_operator(size, least, before, after):
     rng, cells = np.random.RandomState(0), [-(-side // 16) + 1 for side in size]
-    network = EasyDict(ANCHOR_SCALES=[2, 5], ANCHOR_RATIOS=[0.5, 1.3], NUM_ANCHORS=4)
+    network = EasyDict(
+        RPN_FEAT_STRIDE=16, ANCHOR_SCALES=[2, 5], ANCHOR_RATIOS=[0.5, 1.3], NUM_ANCHORS=4
+    )
     limits = {"PRE_NMS_TOP_N": before, "POST_NMS_TOP_N": after, "MIN_SIZE": least}
     section = EasyDict({f"RPN_{key}": value for key, value in limits.items()}, RPN_NMS_THRESH=0.6)
     inputs = {
@@ -94,11 +98,11 @@ def test_proposals_follow_the_python_operator(size, least, before, after):
     (expected,) = python.forward(*inputs.values())
 
     def plain(prob, deltas, im_info):
-        return plain_proposals(prob, deltas, network, section)
+        return plain_proposals(prob, deltas, im_info, network, section)
 
     close(as_onnx(plain, inputs, 2), expected, 1e-3)
     close(run_operator(plain, inputs)[0], expected, 1e-3)
-    close(run_operator(lambda **x: _with_our_operators(plain(**x)), inputs)[0], expected, 1e-3)
+    close(run_operator(lambda **x: with_cpu_operators(plain(**x)), inputs)[0], expected, 1e-3)
 
 
 def test_an_unknown_operator_is_named():

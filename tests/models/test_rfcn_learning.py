@@ -6,7 +6,7 @@ import pytest
 
 from mxrepro.config import load_config
 from mxrepro.dataset import open_set
-from mxrepro.models.rfcn.inputs import anchor_targets, picture_inputs, sparse_shard
+from mxrepro.models.rfcn.inputs import sparse_shard, training_inputs
 from mxrepro.models.rfcn.model import RFCN
 from mxrepro.structures import Objects, Sample
 from mxrepro.utils.checkpoint_file import Checkpoint
@@ -31,13 +31,13 @@ def start(recipe, *overrides):
 def pictures(model, count):
     imdb, rng = open_set(model.cfg, "2007_train"), np.random.RandomState(0)
     for index in range(count):
-        inputs = picture_inputs(imdb[index], model.cfg, rng)
-        yield inputs, anchor_targets(inputs, model.cfg, model.builder.trunk(model.cfg), rng)
+        inputs = training_inputs(imdb[index], model.cfg, rng)
+        yield inputs, model.anchor_targets(inputs, rng)
 
 
 def plain_gradients(model, arrays, inputs, trained):
     """The unfolded, dense graph with MXNet's pooling, on a fresh executor."""
-    symbol = model.builder.get_symbol(model.cfg, is_train=True, builtin_pooling=True)
+    symbol = model.builder.get_symbol(model.cfg, is_train=True)
     bound = {name: mx.nd.array(value) for name, value in (arrays | inputs).items()}
     gradients = {name: mx.nd.zeros_like(bound[name]) for name in trained}
     executor = symbol.bind(mx.cpu(), bound, gradients, dict.fromkeys(trained, "write"), bound)

@@ -97,12 +97,13 @@ def trunk_features(depth, *overrides):
     """Return a function from pixels to the detector's own stage 5, at every second cell."""
     cfg = load_config("rfcn/resnet18_voc07_quick", [f"symbol=resnet_v1_{depth}_rfcn", *overrides])
     model, arrays = RFCN.start(cfg)
-    trunk = model.builder.trunk(model.cfg)
-    runner = SymbolRunner(trunk.conv5(trunk.conv4(mx.sym.var("data"))), arrays, mx.cpu())
+    resnet = model.builder.resnet(model.cfg)
+    _, conv5 = model.builder.backbone(model.cfg, mx.sym.var("data"))
+    runner = SymbolRunner(conv5.data, arrays, mx.cpu())
 
     def features(bgr):
         (maps,) = runner.forward({"data": transform(bgr, cfg.network.PIXEL_MEANS)}).values()
-        assert list(maps.shape[2:]) == [trunk.feature_side(side) for side in bgr.shape[:2]]
+        assert list(maps.shape[2:]) == [resnet.map_side(side, 16) for side in bgr.shape[:2]]
         return maps[..., ::2, ::2]
 
     return features
@@ -156,7 +157,7 @@ def test_weights_that_do_not_fit_name_the_parameter(tmp_path):
         trunk_features(18, f"network.pretrained={path}")
     with pytest.raises(WeightsError, match="has no parameter arg:res2a_branch1_weight"):
         trunk_features(50, f"network.pretrained={path}", "network.WIDTH=4")
-    with pytest.raises(WeightsError, match="holds a torchvision trunk"):
+    with pytest.raises(WeightsError, match="holds a torchvision backbone"):
         trunk_features(18, f"network.pretrained={path}", "network.TRUNK=caffe")
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(WeightsError, match=r"w\.safetensors: cut short"):

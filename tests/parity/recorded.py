@@ -7,6 +7,8 @@ import mxnet as mx
 import numpy as np
 
 from mxrepro.operator_py.base import operator_errors
+from mxrepro.speed.cpu_operators import use_cpu_operators
+from mxrepro.speed.graph import Graph
 
 DATA = Path(__file__).parent / "data"
 
@@ -42,3 +44,18 @@ def run_operator(operator, inputs, gradient=None, wanted=("data",), **attributes
             executor.backward([mx.nd.array(gradient)] * len(outputs))
             outputs += [gradients[name] for name in wanted]
     return [output.asnumpy() for output in outputs]
+
+
+def with_cpu_operators(symbol, arrays=None):
+    """The graph as a CPU runs it: with our operators in the place of MXNet's."""
+    graph = Graph(symbol)
+    use_cpu_operators(graph, arrays or {})
+    return graph.symbol()
+
+
+def deformable_convolution(data, offset, conv_weight):
+    """The layer of the recorded cases."""
+    window = {"kernel": (3, 3), "pad": (2, 2), "dilate": (2, 2), "num_deformable_group": 4}
+    return mx.sym.contrib.DeformableConvolution(
+        data, offset, conv_weight, num_filter=6, no_bias=True, **window
+    )

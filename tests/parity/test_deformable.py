@@ -8,11 +8,18 @@ from mxrepro.config import load_config
 from mxrepro.config.loading import flatten
 from mxrepro.config.schema import schemas
 from mxrepro.models.rfcn.model import RFCN
-from mxrepro.models.rfcn.sampling import sampling_points
-from mxrepro.symbols.deformable import deformable_convolution, deformable_pooling
+from mxrepro.models.rfcn.visualize import sampling_points
+from mxrepro.symbols.heads import deformable_pooling
+from mxrepro.symbols.resnet import FeatureMap
 from mxrepro.utils.checkpoint_file import read_checkpoint
 from tests.helpers import noise, run_folder, sets, write
-from tests.parity.recorded import case, close, run_operator
+from tests.parity.recorded import (
+    case,
+    close,
+    deformable_convolution,
+    run_operator,
+    with_cpu_operators,
+)
 
 both = pytest.mark.parametrize("builtin", [False, True])
 
@@ -21,7 +28,8 @@ both = pytest.mark.parametrize("builtin", [False, True])
 @pytest.mark.parametrize("name", ["random_offsets", "zero_offsets"])
 def test_convolution(name, builtin):
     def operator(data, offset, conv_weight):
-        return deformable_convolution(data, offset, "conv", (8, 6), 2, builtin)
+        symbol = deformable_convolution(data, offset, conv_weight)
+        return symbol if builtin else with_cpu_operators(symbol, inputs)
 
     c = case("deformable_convolution", name)
     inputs = {"data": c.data, "offset": c.offset, "conv_weight": c.weight}
@@ -33,15 +41,9 @@ def test_convolution(name, builtin):
 @both
 @pytest.mark.parametrize("name", ["no_trans", "per_class", "shared"])
 def test_pooling(name, builtin):
-    def operator(**inputs):
-        return deformable_pooling(
-            *inputs.values(),
-            name="pool",
-            outputs=c.output_dim,
-            bins=7,
-            scale=1 / 16,
-            builtin=builtin,
-        )
+    def operator(data, rois, trans=None):
+        symbol = deformable_pooling(FeatureMap(data, 16), rois, trans, "pool", c.output_dim)
+        return symbol if builtin else with_cpu_operators(symbol)
 
     c = case("deformable_psroi_pooling", name)
     inputs = {key: vars(c)[key] for key in ("data", "rois", "trans") if key in vars(c)}
@@ -87,9 +89,9 @@ def test_other_families_are_pointed_to_our_nearest_recipe(run, shared, tmp_path,
 def test_sampling_points_by_hand():
     offsets = np.zeros((72, 20, 30))
     offsets[:2, 5, 10] = 3, -0.25  # The top left tap of the cell in row 5 and column 10.
-    (points,) = sampling_points(np.array([[160, 80]]), [(offsets, 2)])
+    (points,) = sampling_points(np.array([[160, 80]]), [(offsets, 2)], 16)
     assert points[[0, 4, 8]].tolist() == [[124, 96], [160, 80], [192, 112]]
-    (points,) = sampling_points(np.array([[320, 160]]), [(offsets, 2)] * 3)
+    (points,) = sampling_points(np.array([[320, 160]]), [(offsets, 2)] * 3, 16)
     assert len(points) == 729 and np.ptp(points, axis=0).tolist() == [192, 192]
 
 

@@ -12,9 +12,10 @@ import pytest
 
 from mxrepro.config import load_config
 from mxrepro.core.symbol_backend import SymbolRunner
-from mxrepro.models.rfcn.inputs import picture_inputs, sparse_shard
+from mxrepro.models.rfcn.inputs import sparse_shard, training_inputs
 from mxrepro.models.rfcn.model import RFCN
 from mxrepro.operator_py.base import operator_errors
+from mxrepro.speed import tuning
 from mxrepro.structures import Objects, Sample
 from mxrepro.symbols.resnet_v1_101_rfcn import resnet_v1_101_rfcn
 from mxrepro.utils.checkpoint_file import Checkpoint
@@ -86,7 +87,7 @@ def model(net):
 @pytest.fixture(scope="module")
 def picture(net, model):
     truth = Objects(net.train["image_boxes"], net.train["image_classes"], np.zeros(4, bool))
-    inputs = picture_inputs(
+    inputs = training_inputs(
         Sample("a", net.test["image_bgr"], truth), model.cfg, np.random.RandomState(0)
     )
     close(inputs["gt_boxes"][None], net.train["gt_boxes"], 0)
@@ -145,9 +146,11 @@ def test_features(net, model, weights):
 
 
 @pytest.mark.parametrize("builtin", [False, True])
-def test_outputs(net, model, weights, builtin):
+def test_outputs(net, model, weights, builtin, monkeypatch):
+    if builtin:
+        monkeypatch.setattr(tuning, "use_cpu_operators", lambda graph, arrays: None)
     cfg = load_config(net.recipe, [*CHANGES, f"TEST.CXX_PROPOSAL={builtin}"])
-    symbol = model.builder.get_symbol(cfg, is_train=False, builtin_pooling=builtin)
+    symbol = model.builder.get_symbol(cfg, is_train=False)
     inputs = model.test_inputs(Sample("a", net.test["image_bgr"]))
     # Told to expect full-size pictures, it takes Winograd's method as it would for them.
     typical = None if builtin else {"data": (1, 3, 600, 1000), "im_info": (1, 3)}

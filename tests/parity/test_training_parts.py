@@ -11,7 +11,7 @@ from mxrepro.config.loading import flatten
 from mxrepro.core import metric
 from mxrepro.core.optimizers import FusedOptimizer, Optimizer, ParamGroup
 from mxrepro.dataset import PascalVOC
-from mxrepro.models.rfcn.inputs import picture_inputs
+from mxrepro.models.rfcn.inputs import training_inputs
 from mxrepro.models.rfcn.model import RFCN
 from mxrepro.symbols.resnet import ResNet
 from mxrepro.utils.image import resize, transform
@@ -36,8 +36,8 @@ def test_input_and_feature_sizes():
         resized, scale = resize(np.zeros((*in_hw, 3), np.uint8), 600, 1000)
         assert list(resized.shape[:2]) == table.out_hw[row].tolist()
         assert scale == pytest.approx(table.scale[row])
-        assert [trunk.feature_side(s) for s in resized.shape[:2]] == table.feat_hw[row].tolist()
-    assert [trunk.feature_side(side) for side in feat.side] == feat.feat_side.tolist()
+        assert [trunk.map_side(s, 16) for s in resized.shape[:2]] == table.feat_hw[row].tolist()
+    assert [trunk.map_side(side, 16) for side in feat.side] == feat.feat_side.tolist()
 
 
 @pytest.mark.parametrize("mirrored", [False, True])
@@ -61,7 +61,7 @@ def test_from_files_to_training_inputs(tmp_path, mirrored):
     assert (entry["flipped"], entry["width"], entry["height"]) == (mirrored, 50, 37)
     close(entry["gt_overlaps"], np.eye(21)[expected.gt_boxes[:, 4].astype(int)], 0)
     sample = imdb[0]
-    inputs = picture_inputs(sample, cfg, np.random.RandomState(0), mirrored)
+    inputs = training_inputs(sample, cfg, np.random.RandomState(0), mirrored)
     for name in ("data", "im_info", "gt_boxes"):
         close(inputs[name], getattr(expected, name))
 

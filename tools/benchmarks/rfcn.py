@@ -85,7 +85,7 @@ def bench_train(options: Options) -> Figures:
     """One update on one picture, against the plain graph and built-in operators on a Module."""
     import mxnet as mx
 
-    from mxrepro.models.rfcn.inputs import anchor_targets, picture_inputs
+    from mxrepro.models.rfcn.inputs import training_inputs
 
     model, weights = make_model(RECIPE, options.overrides)
     _shift_offsets(weights)
@@ -94,9 +94,9 @@ def bench_train(options: Options) -> Figures:
     shard = model.shard(sample, False, rng)
 
     cfg = make_model(RECIPE, [*options.overrides, "TRAIN.CXX_PROPOSAL=true"])[0].cfg
-    symbol = model.builder.get_symbol(cfg, is_train=True, builtin_pooling=True)
-    inputs = picture_inputs(sample, cfg, rng)
-    inputs |= anchor_targets(inputs, cfg, model.builder.trunk(cfg), rng)
+    symbol = model.builder.get_symbol(cfg, is_train=True)
+    inputs = training_inputs(sample, cfg, rng)
+    inputs |= model.anchor_targets(inputs, rng)
     inputs["gt_boxes"] = inputs["gt_boxes"][None]
     frozen = [
         n for n in symbol.list_arguments() if n not in inputs and n not in learner.group.rates
@@ -119,7 +119,7 @@ def bench_deformable_test(options: Options) -> Figures:
     _shift_offsets(weights)
     predictor, sample = Predictor(model.cfg, weights), make_sample(300, 500)
     cfg = load_config(RECIPE, [*overrides, "TEST.CXX_PROPOSAL=true"])
-    symbol = model.builder.get_symbol(cfg, is_train=False, builtin_pooling=True)
+    symbol = model.builder.get_symbol(cfg, is_train=False)
     module, batch = stock_module(symbol, weights, model.test_inputs(sample), None)
     with tempfile.NamedTemporaryFile(suffix=".jpg") as file:
         Image.fromarray(sample.image).save(file.name)

@@ -102,8 +102,9 @@ class SymbolRunner(Runner):
     ) -> None:
         self._names = names or [name.removesuffix("_output") for name in symbol.list_outputs()]
         precision = choose_precision(precision, device)
-        tuned = tune(symbol, by_name(weights), precision)
-        if typical and device.device_type == "cpu" and precision == "float32":
+        on_cpu = device.device_type == "cpu"
+        tuned = tune(symbol, by_name(weights), precision, cpu_operators=on_cpu)
+        if typical and on_cpu and precision == "float32":
             winograd.rewrite(tuned.graph, tuned.arrays, typical)
         self._replica = _Replica(tuned, device, ())
 
@@ -160,7 +161,8 @@ class SymbolLearner:
         # Only the CPU's optimiser can update a weight that a batch norm is folded into.
         norms = [name for name in rates if name.endswith(("_gamma", "_beta"))]
         precision = choose_precision(cfg.precision, devices[0])
-        tuned = tune(symbol, arrays, precision, rates, unfolded=norms if on_cpu else arrays)
+        unfolded = norms if on_cpu else arrays
+        tuned = tune(symbol, arrays, precision, rates, unfolded, cpu_operators=on_cpu)
         self._replicas = [_Replica(tuned, device, rates) for device in devices]
         live = {name: self._replicas[0].params[name] for name in rates}
         self._optimizer: Optimizer

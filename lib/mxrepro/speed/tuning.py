@@ -9,6 +9,8 @@ import mxnet as mx
 from mxnet.symbol import Symbol
 
 from mxrepro.speed.channel_padding import pad_channels
+from mxrepro.speed.cpu_operators import use_cpu_operators
+from mxrepro.speed.early_stride import move_strides_earlier
 from mxrepro.speed.fold import fold_batch_norm
 from mxrepro.speed.graph import Graph
 from mxrepro.speed.precision import lower_to_bfloat16
@@ -61,13 +63,18 @@ def tune(
     precision: str,
     trained: Collection[str] = (),
     unfolded: Collection[str] = (),
+    cpu_operators: bool = False,
 ) -> Tuned:
-    """Fold the batch norms of `symbol`, and lower it if `precision` is bfloat16.
+    """Return `symbol` in a faster form, which gives the same results but for rounding.
 
-    `arrays` holds the weights by name. Those in `unfolded` keep their values.
+    `arrays` holds the weights by name. Those in `unfolded` keep their values. `cpu_operators`
+    allows our Python operators, which neither Gluon nor an export can run.
     """
     graph = Graph(symbol)
     arrays = dict(arrays)
+    move_strides_earlier(graph)
+    if cpu_operators:
+        use_cpu_operators(graph, arrays)
     scales = fold_batch_norm(graph, arrays, unfolded)
     lowered: set[str] = set()
     if precision == "bfloat16":

@@ -1,67 +1,84 @@
-"""ResNet trunks at stride 16, with the layer names of the Caffe release."""
+"""ResNet-18, -50 and -101, with the layer names of the Caffe release and frozen batch norm."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from string import ascii_lowercase
+from typing import NamedTuple
 
 import mxnet as mx
+from mxnet.symbol import Symbol
 
-from mxrepro.symbols.deformable import GROUPS, deformable_convolution
-from mxrepro.symbols.layout import Layout, unit_names
-
-EPS = 1e-5
-
-
-def _conv(
-    data: mx.sym.Symbol,
-    name: str,
-    width: int,
-    kernel: int,
-    stride: int,
-    dilate: int,
-    bias: bool = False,
-) -> mx.sym.Symbol:
-    return mx.sym.Convolution(
-        data,
-        name=name,
-        num_filter=width,
-        kernel=(kernel, kernel),
-        stride=(stride, stride),
-        dilate=(dilate, dilate),
-        pad=(dilate * (kernel // 2),) * 2,
-        no_bias=not bias,
-        cudnn_off=dilate > 1,
-    )
+UNITS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
+OFFSET_GROUPS = 4
 
 
-def _normalised(conv: mx.sym.Symbol) -> mx.sym.Symbol:
-    norm = "bn_conv1" if conv.name == "conv1" else conv.name.replace("res", "bn")
-    return mx.sym.BatchNorm(conv, name=norm, use_global_stats=True, fix_gamma=False, eps=EPS)
+class FeatureMap(NamedTuple):
+    """`data` is (1, C, H, W). Each of its cells covers `stride` pixels of the input."""
+
+    data: Symbol
+    stride: int
 
 
-def _conv_bn(
-    data: mx.sym.Symbol, name: str, width: int, kernel: int, stride: int = 1, dilate: int = 1
-) -> mx.sym.Symbol:
-    return _normalised(_conv(data, name, width, kernel, stride, dilate))
+def unit_names(depth: int, stage: int) -> list[str]:
+    """Return the names of the units of stage 2 to 5, such as 3a, 3b1, 3b2, 3b3."""
+    count = UNITS[depth][stage - 2]
+    if depth == 101 and stage in (3, 4):
+        return [f"{stage}a", *(f"{stage}b{index}" for index in range(1, count))]
+    return [f"{stage}{letter}" for letter in ascii_lowercase[:count]]
 
 
-def relu(data: mx.sym.Symbol, name: str) -> mx.sym.Symbol:
+def relu(data: Symbol, name: str) -> Symbol:
     return mx.sym.Activation(data, name=f"{name}_relu", act_type="relu")
 
 
-@dataclass(frozen=True)
-class ResNet(Layout):
-    """In a Caffe bottleneck, the 1×1 convolutions that open stages 3 and 4 read one cell in
-    four. `lean` moves their stride into the unit before, which then computes only those.
+def conv_bn(
+    data: Symbol,
+    name: str,
+    width: int,
+    kernel: int,
+    stride: int = 1,
+    dilation: int = 1,
+    deformable: bool = False,
+) -> Symbol:
+    """A convolution to `width` channels, padded to keep the map's size, and its batch norm."""
+    window = {
+        "kernel": (kernel, kernel),
+        "stride": (stride, stride),
+        "dilate": (dilation, dilation),
+        "pad": (dilation * (kernel // 2),) * 2,
+    }
+    layer = {"name": name, "num_filter": width, "no_bias": True, **window}
+    if deformable:
+        channels = OFFSET_GROUPS * 2 * kernel**2
+        offset = mx.sym.Convolution(
+            data, name=f"{name}_offset", num_filter=channels, cudnn_off=dilation > 1, **window
+        )
+        conv = mx.sym.contrib.DeformableConvolution(
+            data, offset, num_deformable_group=OFFSET_GROUPS, **layer
+        )
+    else:
+        conv = mx.sym.Convolution(data, cudnn_off=dilation > 1, **layer)
+    norm = "bn_conv1" if name == "conv1" else name.replace("res", "bn")
+    return mx.sym.BatchNorm(conv, name=norm, use_global_stats=True, fix_gamma=False, eps=1e-5)
 
-    `builtin` takes MXNet's deformable convolution.
+
+@dataclass(frozen=True)
+class ResNet:
+    """`width` is the channels of the stem, and every stage scales with it.
+
+    The `caffe` ResNet has a bottleneck's stride in its first 1×1 convolution, and pools without
+    padding. That of torchvision and timm has the stride in the 3×3 convolution, and pads.
     """
 
-    lean: bool = False
-    builtin: bool = False
+    depth: int
+    width: int = 64
+    caffe: bool = True
 
-    def conv4(self, data: mx.sym.Symbol) -> mx.sym.Symbol:
-        """Map (N, 3, H, W) pixels to the end of stage 4, at stride 16."""
-        features = mx.sym.Pooling(
-            relu(_conv_bn(data, "conv1", self.width, 7, stride=2), "conv1"),
+    def stem(self, data: Symbol) -> FeatureMap:
+        """Map (1, 3, H, W) pixels to stride 4."""
+        conv1 = relu(conv_bn(data, "conv1", self.width, 7, stride=2), "conv1")
+        pool1 = mx.sym.Pooling(
+            conv1,
             name="pool1",
             pool_type="max",
             kernel=(3, 3),
@@ -69,44 +86,55 @@ class ResNet(Layout):
             pad=(0, 0) if self.caffe else (1, 1),
             pooling_convention="full" if self.caffe else "valid",
         )
-        for stage in (2, 3, 4):
-            features = self._stage(features, stage)
-        return features
+        return FeatureMap(pool1, 4)
 
-    def conv5(self, conv4: mx.sym.Symbol) -> mx.sym.Symbol:
-        """Run stage 5, still at stride 16."""
-        return self._stage(conv4, 5)
+    def stage(
+        self,
+        features: FeatureMap,
+        number: int,
+        *,
+        stride: int,
+        dilation: int = 1,
+        deformable: Collection[str] = (),
+    ) -> FeatureMap:
+        """Run stage 2, 3, 4 or 5. In the `deformable` units, `branch2b` learns its offsets."""
+        data = features.data
+        for unit in unit_names(self.depth, number):
+            is_first = unit.endswith("a")
+            data = self._unit(data, unit, stride if is_first else 1, dilation, unit in deformable)
+        return FeatureMap(data, features.stride * stride)
 
-    def _stage(self, data: mx.sym.Symbol, stage: int) -> mx.sym.Symbol:
-        units = unit_names(self.depth, stage)
-        early = self.lean and self.caffe and self.depth > 18
-        for unit in units:
-            first = unit == units[0]
-            # Which of the unit's convolutions has the stride of 2, if any.
-            if early:
-                strided = 1 if unit == units[-1] and stage in (2, 3) else None
-            else:
-                strided = self._opener if first and stage in (3, 4) else None
-            layers = list(self._branch(stage, first, strided))
-            shortcut, branch = data, data
-            if first and (stage > 2 or self.depth > 18):
-                stride = 1 if strided is None else 2
-                shortcut = _conv_bn(data, f"res{unit}_branch1", layers[-1][0], 1, stride)
-            elif strided is not None:
-                shortcut = mx.sym.Pooling(data, kernel=(1, 1), stride=(2, 2), pool_type="avg")
-            for position, layer in enumerate(layers):
-                name = f"res{unit}_branch2{'abc'[position]}"
-                if self.deformable and (stage, position) == (5, 1):
-                    branch = self._deformed(branch, name, layer[0], layer[3])
-                else:
-                    branch = _conv_bn(branch, name, *layer)
-                if position < len(layers) - 1:
-                    branch = relu(branch, name)
-            data = relu(mx.sym.elemwise_add(shortcut, branch, name=f"res{unit}"), f"res{unit}")
-        return data
+    def _unit(
+        self, data: Symbol, unit: str, stride: int, dilation: int, deformable: bool
+    ) -> Symbol:
+        """A residual unit: ResNet-18's two 3×3 convolutions, or else a bottleneck."""
+        width = self.width * 2 ** (int(unit[0]) - 2)
+        is_first = unit.endswith("a")
+        name = f"res{unit}_branch2"
+        # In a first unit, the convolution that has the stride in ImageNet's network is not dilated.
+        first_dilation = 1 if is_first else dilation
+        if self.depth == 18:
+            out_width = width
+            branch = conv_bn(data, f"{name}a", width, 3, stride, first_dilation)
+            branch = relu(branch, f"{name}a")
+            branch = conv_bn(branch, f"{name}b", width, 3, 1, dilation, deformable)
+        else:
+            out_width = 4 * width
+            stride_1x1 = stride if self.caffe else 1
+            stride_3x3 = 1 if self.caffe else stride
+            dilation_3x3 = dilation if self.caffe else first_dilation
+            branch = conv_bn(data, f"{name}a", width, 1, stride_1x1)
+            branch = relu(branch, f"{name}a")
+            branch = conv_bn(branch, f"{name}b", width, 3, stride_3x3, dilation_3x3, deformable)
+            branch = relu(branch, f"{name}b")
+            branch = conv_bn(branch, f"{name}c", out_width, 1)
+        shortcut = data
+        if is_first and out_width != self.width:
+            shortcut = conv_bn(data, f"res{unit}_branch1", out_width, 1, stride)
+        return relu(mx.sym.elemwise_add(shortcut, branch, name=f"res{unit}"), f"res{unit}")
 
-    def _deformed(self, data: mx.sym.Symbol, name: str, width: int, dilate: int) -> mx.sym.Symbol:
-        offset = _conv(data, f"{name}_offset", 18 * GROUPS, 3, 1, dilate, bias=True)
-        return _normalised(
-            deformable_convolution(data, offset, name, (width, width), dilate, self.builtin)
-        )
+    def map_side(self, side: int, stride: int) -> int:
+        """Return the cells that `side` input pixels become in a feature map of `stride`."""
+        after_conv1 = (side + 1) // 2
+        after_pool1 = after_conv1 // 2 if self.caffe else (after_conv1 + 1) // 2
+        return -(-after_pool1 // (stride // 4))

@@ -1,17 +1,18 @@
 """From samples to the inputs of R-FCN's graphs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from easydict import EasyDict
 
 from mxrepro.bbox.bbox_transform import clip_boxes, mirror_boxes
 from mxrepro.rpn.rpn import assign_anchor, labelled_cells
 from mxrepro.structures import Arrays, Sample
-from mxrepro.symbols.layout import STRIDE, Layout
 from mxrepro.utils.augment import jitter_colors, zoom
 from mxrepro.utils.image import resize, transform
 
-_MIN_SIDE = 2 * STRIDE
-# Truth is padded to a multiple of this, so that most pictures share their shapes.
+_MIN_SIDE = 32  # Two cells of the feature map.
+# The ground truth is padded to a multiple of this, so that most images share their shapes.
 _TRUTH_ROWS = 16
 
 
@@ -25,15 +26,17 @@ def network_inputs(image: np.ndarray, scale: float, cfg: EasyDict) -> Arrays:
     return {"data": data, "im_info": np.array([[height, width, scale]], np.float32)}
 
 
-def picture_inputs(
+def training_inputs(
     sample: Sample, cfg: EasyDict, rng: np.random.RandomState, mirrored: bool = False
 ) -> Arrays:
-    """Return `data`, `im_info` and the (G, 5) `gt_boxes` of an augmented training picture."""
-    image, truth = sample.image, sample.truth
+    """Return `data`, `im_info` and the (G, 5) `gt_boxes` of an augmented training image."""
+    image = sample.image
+    truth = sample.truth
     assert truth is not None
     corners = truth.xyxy[~truth.difficult]
     if mirrored:
-        image, corners = image[:, ::-1], mirror_boxes(corners, image.shape[1])
+        image = image[:, ::-1]
+        corners = mirror_boxes(corners, image.shape[1])
     short, long = cfg.SCALES[rng.randint(len(cfg.SCALES))]
     image, scale = resize(image, short, long, cfg.network.IMAGE_STRIDE)
     corners = clip_boxes(np.round(corners * scale), image.shape)
@@ -46,15 +49,14 @@ def picture_inputs(
 
 
 def anchor_targets(
-    inputs: Arrays, cfg: EasyDict, trunk: Layout, rng: np.random.RandomState
+    inputs: Arrays, cfg: EasyDict, map_shape: Sequence[int], rng: np.random.RandomState
 ) -> Arrays:
-    """Return `assign_anchor` of the result of `picture_inputs`."""
-    shape = [trunk.feature_side(side) for side in inputs["data"].shape[2:]]
-    anchors = STRIDE, cfg.network.ANCHOR_SCALES, cfg.network.ANCHOR_RATIOS
-    # In a picture too thin to hold any anchor, those that stick out have to do.
+    """Return `assign_anchor` of the result of `training_inputs`, for a feature map's H and W."""
+    anchors = cfg.network.RPN_FEAT_STRIDE, cfg.network.ANCHOR_SCALES, cfg.network.ANCHOR_RATIOS
+    # In an image too thin to hold any anchor, those that stick out have to do.
     for border in (cfg.TRAIN.RPN_ALLOWED_BORDER, np.inf):
         targets = assign_anchor(
-            shape, inputs["gt_boxes"], inputs["im_info"], cfg, *anchors, border, rng
+            map_shape, inputs["gt_boxes"], inputs["im_info"], cfg, *anchors, border, rng
         )
         if (targets["label"] >= 0).any():
             break
@@ -62,7 +64,7 @@ def anchor_targets(
 
 
 def sparse_shard(inputs: Arrays, targets: Arrays, cfg: EasyDict) -> Arrays:
-    """Return the inputs of the `lean` training graph."""
+    """Return the inputs of the training graph with the sparse RPN."""
     boxes = inputs["gt_boxes"]
     rows = _TRUTH_ROWS - len(boxes) % _TRUTH_ROWS
     padded = np.pad(boxes, ((0, rows), (0, 0)), constant_values=-1)[None]

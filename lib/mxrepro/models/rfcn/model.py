@@ -18,14 +18,15 @@ from mxrepro.core.symbol_backend import SymbolLearner, SymbolRunner
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.dataset.shapes import write_demo_shapes
 from mxrepro.errors import ConfigError, DataError
-from mxrepro.models.rfcn.inputs import anchor_targets, picture_inputs, sparse_shard
-from mxrepro.models.rfcn.pipeline import OUTPUTS, RFCNPipeline
-from mxrepro.models.rfcn.start import first_weights
+from mxrepro.export.plain_proposal import with_plain_proposals
+from mxrepro.models.rfcn.convert import first_weights
+from mxrepro.models.rfcn.inputs import anchor_targets, sparse_shard, training_inputs
+from mxrepro.models.rfcn.pipeline import OFFSETS, OUTPUTS, RFCNPipeline
 from mxrepro.models.rfcn.suggest import suggest_settings
 from mxrepro.structures import Arrays, Sample
-from mxrepro.symbols.layout import BINS
-from mxrepro.symbols.resnet_v1_101_rfcn import BUILDERS
-from mxrepro.symbols.rfcn_parts import box_normalisation
+from mxrepro.symbols import resnet_v1_101_rfcn
+from mxrepro.symbols.losses import box_normalisation
+from mxrepro.symbols.two_stage import TwoStageDetector
 from mxrepro.utils.checkpoint_file import (
     Checkpoint,
     fit_arrays,
@@ -48,17 +49,19 @@ class RFCN(RFCNPipeline, Model):
                 f"{cfg.name}: ANCHOR_SCALES and ANCHOR_RATIOS make {cfg.network.NUM_ANCHORS} "
                 f"anchors; the limit is {MAX_ANCHORS}"
             )
-        self.builder = BUILDERS[cfg.symbol]()
+        self.builder: TwoStageDetector = getattr(resnet_v1_101_rfcn, cfg.symbol)()
+        if cfg.TEST.maps and not self.builder.deformable:
+            raise ConfigError(f"{cfg.name}: {cfg.symbol} has no sampling points; leave out --maps")
 
     @property
     def update_shape(self) -> tuple[int, int]:
-        """Pictures go one at a time, so that none is padded to another's size."""
+        """Images go one at a time, so that none is padded to another's size."""
         return len(self.cfg.gpus.split(",")) * self.cfg.TRAIN.BATCH_IMAGES, 1
 
     @classmethod
     def start(cls, cfg: EasyDict, train: Sequence[IMDB] = ()) -> tuple[Model, Arrays]:
         cfg = deepcopy(cfg)
-        weights, cfg.network.TRUNK = first_weights(cfg)
+        weights, cfg.network.TRUNK = first_weights(cfg, cls(cfg).builder)
         return cls(cfg), weights
 
     @classmethod
@@ -71,36 +74,41 @@ class RFCN(RFCNPipeline, Model):
 
     def train_entries(self, imdbs: Sequence[IMDB]) -> list[Entry]:
         train = self.cfg.TRAIN
-        keep_empty = train.KEEP_EMPTY
-        if keep_empty == "auto":
-            keep_empty = self.classes[1:] != standard_classes()["PascalVOC"]
-        sides = (False, True) if train.FLIP else (False,)
-        entries, with_objects = [], 0
+        mirrorings = (False, True) if train.FLIP else (False,)
+        entries = []
         for imdb in imdbs:
             logger.info("num_images %d", len(imdb))
-            kept, dropped = [], []
-            for index in range(len(imdb)):
-                difficult, (width, height) = imdb.truth(index).difficult, imdb.size(index)
-                with_objects += not difficult.all()
-                # A picture with only difficult objects is no example of background.
-                if not difficult.all() or (keep_empty and not len(difficult)):
-                    kept.append((index, int(train.ASPECT_GROUPING and width > height)))
-                else:
-                    dropped.append(imdb.ids[index])
-            entries += [Entry(imdb, index, side, group) for side in sides for index, group in kept]
-            if dropped:
-                logger.info(
-                    "left out for having %s: %s",
-                    "only difficult objects" + " or none (see TRAIN.KEEP_EMPTY)" * (not keep_empty),
-                    ", ".join(dropped[:10]) + ", ..." * (len(dropped) > 10),
-                )
-        if not with_objects:
+            groups = {}
+            for index in self._trainable_images(imdb):
+                width, height = imdb.size(index)
+                groups[index] = int(train.ASPECT_GROUPING and width > height)
+            for mirrored in mirrorings:
+                entries += [Entry(imdb, index, mirrored, group) for index, group in groups.items()]
+        if all(entry.imdb.truth(entry.sample).difficult.all() for entry in entries):
             raise DataError(f"{self.cfg.dataset.image_set}: has no object to train on; label some")
-        total = len(sides) * sum(map(len, imdbs))
-        logger.info(
-            "filtered %d roidb entries: %d -> %d", total - len(entries), total, len(entries)
-        )
+        total = len(mirrorings) * sum(map(len, imdbs))
+        count = len(entries)
+        logger.info("filtered %d roidb entries: %d -> %d", total - count, total, count)
         return entries
+
+    def _trainable_images(self, imdb: IMDB) -> list[int]:
+        keep_empty = self.cfg.TRAIN.KEEP_EMPTY
+        if keep_empty == "auto":
+            keep_empty = self.classes[1:] != standard_classes()["PascalVOC"]
+        kept = []
+        dropped = []
+        for index in range(len(imdb)):
+            difficult = imdb.truth(index).difficult
+            # An image with only difficult objects is no example of background.
+            if not difficult.all() or (keep_empty and not len(difficult)):
+                kept.append(index)
+            else:
+                dropped.append(imdb.ids[index])
+        if dropped:
+            or_none = "" if keep_empty else " or none (see TRAIN.KEEP_EMPTY)"
+            names = ", ".join(dropped if len(dropped) <= 10 else [*dropped[:10], "..."])
+            logger.info("left out for having only difficult objects%s: %s", or_none, names)
+        return kept
 
     def train_inputs(
         self, entries: Sequence[Entry], step: Step, rng: np.random.RandomState
@@ -109,9 +117,14 @@ class RFCN(RFCNPipeline, Model):
         return self.shard(entry.imdb[entry.sample], entry.mirrored, rng)
 
     def shard(self, sample: Sample, mirrored: bool, rng: np.random.RandomState) -> Arrays:
-        inputs = picture_inputs(sample, self.cfg, rng, mirrored)
-        targets = anchor_targets(inputs, self.cfg, self.builder.trunk(self.cfg), rng)
-        return sparse_shard(inputs, targets, self.cfg)
+        inputs = training_inputs(sample, self.cfg, rng, mirrored)
+        return sparse_shard(inputs, self.anchor_targets(inputs, rng), self.cfg)
+
+    def anchor_targets(self, inputs: Arrays, rng: np.random.RandomState) -> Arrays:
+        resnet = self.builder.resnet(self.cfg)
+        stride = self.cfg.network.RPN_FEAT_STRIDE
+        map_shape = [resnet.map_side(side, stride) for side in inputs["data"].shape[2:]]
+        return anchor_targets(inputs, self.cfg, map_shape, rng)
 
     def _fitted(self, arrays: Arrays, source: object) -> Arrays:
         return fit_arrays(arrays, self.builder.parameter_shapes(self.cfg), source)
@@ -119,47 +132,56 @@ class RFCN(RFCNPipeline, Model):
     def learner(
         self, devices: Sequence[mx.Context], weights: Checkpoint, state: Arrays
     ) -> SymbolLearner:
-        cfg, on_gpu = self.cfg, devices[0].device_type == "gpu"
+        cfg = self.cfg
         arrays = self._fitted(without_test_arrays(weights.arrays), weights.path)
-        metrics = [metric.RPNAccMetric(), metric.RPNLogLossMetric(), metric.RPNL1LossMetric()]
-        heads = metric.RCNNAccMetric, metric.RCNNLogLossMetric, metric.RCNNL1LossMetric
+        metrics = [
+            metric.RPNAccMetric(),
+            metric.RPNLogLossMetric(),
+            metric.RPNL1LossMetric(),
+            metric.RCNNAccMetric(cfg),
+            metric.RCNNLogLossMetric(cfg),
+            metric.RCNNL1LossMetric(cfg),
+        ]
         return SymbolLearner(
             cfg,
-            self.builder.get_symbol(cfg, is_train=True, builtin_pooling=on_gpu, lean=True),
+            self.builder.get_symbol(cfg, is_train=True, sparse_rpn=True),
             arrays,
             state,
             devices,
             trained=unfrozen(cfg, [key[4:] for key in arrays if key.startswith("arg:")]),
-            metric=mx.metric.CompositeEvalMetric([*metrics, *(head(cfg) for head in heads)]),
+            metric=mx.metric.CompositeEvalMetric(metrics),
             labels=["label"],
         )
 
-    def _graph(self, weights: Checkpoint, **options: bool) -> Graph:
-        symbol = self.builder.get_symbol(self.cfg, is_train=False, lean=True, **options)
+    def _graph(self, symbol: mx.sym.Symbol, weights: Checkpoint) -> Graph:
         layers = symbol.get_internals()
         outputs = dict(zip(OUTPUTS, symbol, strict=True))
+        if self.cfg.TEST.maps:
+            offsets = [name for name in layers.list_outputs() if name.endswith(f"{OFFSETS}_output")]
+            outputs |= {name.removesuffix("_output"): layers[name] for name in offsets}
         return Graph(
-            outputs | {name: layers[f"{name}_output"] for name in self.offset_layers},
+            outputs,
             self._fitted(with_test_arrays(weights.arrays), weights.path),
-            {"data": (1, 3, *self.cfg.SCALES[0]), "im_info": (1, 3)},
-            {"class_maps": layers["rfcn_cls_output"]},
+            typical={"data": (1, 3, *self.cfg.SCALES[0]), "im_info": (1, 3)},
+            inner={"class_maps": layers["rfcn_cls_output"]},
         )
 
     def graph(self, weights: Checkpoint) -> Graph:
-        return self._graph(weights, builtin_pooling=True, plain_proposals=True)
+        symbol = self.builder.get_symbol(self.cfg, is_train=False)
+        return self._graph(with_plain_proposals(symbol, self.cfg), weights)
 
     def runner(self, device: mx.Context, weights: Checkpoint, inner: bool = False) -> SymbolRunner:
-        graph = self._graph(weights, builtin_pooling=device.device_type == "gpu")
+        graph = self._graph(self.builder.get_symbol(self.cfg, is_train=False), weights)
         return SymbolRunner.of(graph, device, inner, self.cfg.precision)
 
     def checkpoint_arrays(self, weights: Arrays) -> Arrays:
         """Add the `_test` arrays, which give box deltas with the normalisation undone."""
-        weight, bias = weights["arg:rfcn_bbox_weight"], weights["arg:rfcn_bbox_bias"]
-        coordinate = np.arange(len(bias)) // BINS**2 % 4
-        means, stds = (
-            np.array(part, np.float32)[coordinate] for part in box_normalisation(self.cfg)
-        )
+        head = self.builder.head
+        weight = weights[f"arg:{head.box_layer}_weight"]
+        bias = weights[f"arg:{head.box_layer}_bias"]
+        coordinates = np.arange(len(bias)) // head.outputs_each % 4
+        means, stds = np.array(box_normalisation(self.cfg), np.float32)[:, coordinates]
         return weights | {
-            "arg:rfcn_bbox_weight_test": weight * stds[:, None, None, None],
-            "arg:rfcn_bbox_bias_test": bias * stds + means,
+            f"arg:{head.box_layer}_weight_test": (weight.T * stds).T,
+            f"arg:{head.box_layer}_bias_test": bias * stds + means,
         }

@@ -1,4 +1,4 @@
-"""R-FCN, from a picture to its boxes."""
+"""R-FCN, from an image to its boxes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,24 +6,21 @@ from typing import Any
 import numpy as np
 from easydict import EasyDict
 from PIL.Image import Image
-from scipy.spatial.distance import cdist
 
 from mxrepro.bbox.bbox_transform import bbox_pred, clip_boxes
 from mxrepro.core.pipeline import DRAWING, Pipeline, require_finite
-from mxrepro.core.review import Explanation, Outline, Picture, Review
+from mxrepro.core.review import Explanation, Review
 from mxrepro.dataset.imdb import IMDB
-from mxrepro.errors import ConfigError
 from mxrepro.models.rfcn.inputs import network_inputs
-from mxrepro.models.rfcn.sampling import sampling_points
+from mxrepro.models.rfcn.visualize import explain_score_maps, sampling_points
 from mxrepro.nms.nms import nms
-from mxrepro.report.box_review import BoxReview, rectangle
-from mxrepro.report.maps import heat_map, photo
+from mxrepro.report.box_review import BoxReview
 from mxrepro.report.overlay import draw_boxes, draw_points
 from mxrepro.structures import Arrays, Boxes, Sample
-from mxrepro.symbols.layout import BINS, STRIDE, Layout
 from mxrepro.utils.image import Scaling, resize
 
 OUTPUTS = ("rois", "cls_prob_reshape", "bbox_pred_reshape")
+OFFSETS = "_branch2b_offset"  # With `TEST.maps`, the further outputs' names end in this.
 _SAMPLING = "{}_sampling.jpg"
 
 
@@ -34,9 +31,6 @@ class RFCNPipeline(Pipeline):
         super().__init__(cfg)
         if cfg.network.TRUNK == "auto":  # Weights that say nothing are the original's.
             self.cfg.network.TRUNK = "caffe"
-        self.offset_layers = Layout.of(self.cfg).offset_layers() if cfg.TEST.maps else {}
-        if cfg.TEST.maps and not self.offset_layers:
-            raise ConfigError(f"{cfg.name}: {cfg.symbol} has no sampling points; leave out --maps")
 
     def test_inputs(self, sample: Sample) -> Arrays:
         short, long = self.cfg.SCALES[0]
@@ -44,40 +38,55 @@ class RFCNPipeline(Pipeline):
         return network_inputs(image, scale, self.cfg)
 
     def decode(self, outputs: Arrays, inputs: Arrays, sample: Sample) -> Boxes:
-        test, info = self.cfg.TEST, inputs["im_info"][0]
-        prob, deltas = outputs["cls_prob_reshape"][0], outputs["bbox_pred_reshape"][0]
         require_finite(outputs, sample)
-        boxes = clip_boxes(bbox_pred(outputs["rois"][:, 1:], deltas), info) / info[2]
-        rows = []
+        im_info = inputs["im_info"][0]
+        scale = im_info[2]
+        boxes = bbox_pred(outputs["rois"][:, 1:], outputs["bbox_pred_reshape"][0])
+        boxes = clip_boxes(boxes, im_info) / scale
+        rows = self._suppress(boxes, outputs["cls_prob_reshape"][0])
+        points = None
+        if self.cfg.TEST.maps:
+            centres = (rows[:, :2] + rows[:, 2:4]) / 2 * scale
+            stride = self.cfg.network.RPN_FEAT_STRIDE
+            points = sampling_points(centres, self._offset_layers(outputs), stride) / scale
+        return Boxes(rows[:, :4], rows[:, 5].astype(int), rows[:, 4], self.classes, points)
+
+    def _suppress(self, boxes: np.ndarray, prob: np.ndarray) -> np.ndarray:
+        """Map (R, 4K) boxes and (R, C) probabilities to sorted rows of box, score and class."""
+        test = self.cfg.TEST
+        by_class = []
         for label in range(1, len(self.classes)):
             first = 4 * (1 if self.cfg.CLASS_AGNOSTIC else label)
-            found = np.column_stack(
-                [boxes[:, first : first + 4], prob[:, label], np.full(len(prob), label)]
-            )
-            found = found[found[:, 4] > test.score_thresh]
-            rows.append(found[nms(found, test.NMS)])
-        table = np.vstack(rows)
-        table = table[np.argsort(-table[:, 4], kind="stable")]
-        if 0 < test.max_per_image < len(table):
-            table = table[table[:, 4] >= table[test.max_per_image - 1, 4]]
-        points = None
-        if layers := [(outputs[name][0], dilate) for name, dilate in self.offset_layers.items()]:
-            points = sampling_points((table[:, :2] + table[:, 2:4]) / 2 * info[2], layers) / info[2]
-        return Boxes(table[:, :4], table[:, 5].astype(int), table[:, 4], self.classes, points)
+            labels = np.full(len(prob), label)
+            rows = np.column_stack([boxes[:, first : first + 4], prob[:, label], labels])
+            rows = rows[rows[:, 4] > test.score_thresh]
+            by_class.append(rows[nms(rows, test.NMS)])
+        rows = np.vstack(by_class)
+        rows = rows[np.argsort(-rows[:, 4], kind="stable")]
+        if 0 < test.max_per_image < len(rows):
+            return rows[rows[:, 4] >= rows[test.max_per_image - 1, 4]]
+        return rows
+
+    def _offset_layers(self, outputs: Arrays) -> list[tuple[np.ndarray, int]]:
+        """Return the offsets and the dilation of each deformable convolution of stage 5."""
+        offsets = [value[0] for name, value in outputs.items() if name.endswith(OFFSETS)]
+        dilations = [2] * len(offsets)
+        # Of torchvision's three bottlenecks, the first is not dilated: it had the stride.
+        if self.cfg.network.TRUNK == "torchvision" and len(offsets) == 3:
+            dilations[0] = 1
+        return list(zip(offsets, dilations, strict=True))
 
     def draw(self, sample: Sample, prediction: Boxes) -> Image:
         return draw_boxes(sample.image, prediction)
 
     def file_patterns(self) -> list[str]:
-        return [DRAWING, *[_SAMPLING] * bool(self.offset_layers)]
+        return [DRAWING, _SAMPLING] if self.cfg.TEST.maps else [DRAWING]
 
     def files(self, sample: Sample, prediction: Boxes) -> dict[str, Image | str]:
         files = super().files(sample, prediction)
-        return (
-            files | {_SAMPLING: draw_points(sample.image, prediction)}
-            if self.offset_layers
-            else files
-        )
+        if self.cfg.TEST.maps:
+            files[_SAMPLING] = draw_points(sample.image, prediction)
+        return files
 
     def review(self) -> Review:
         return BoxReview(self.classes, self.default_threshold)
@@ -85,32 +94,13 @@ class RFCNPipeline(Pipeline):
     def explain(self, outputs: Arrays, inputs: Arrays, sample: Sample) -> Explanation | None:
         if "class_maps" not in outputs:
             return None
-        prob = outputs["cls_prob_reshape"][0]
-        row, label = np.add(np.unravel_index(prob[:, 1:].argmax(), prob[:, 1:].shape), (0, 1))
-        maps = outputs["class_maps"][0]
-        maps = maps.reshape(-1, BINS * BINS, *maps.shape[1:])
-        margins = maps[label] - maps[0]
-        levels = np.interp(margins, np.quantile(margins, [0.5, 1]), [0, 1])
-        roi, scale = outputs["rois"][row, 1:].reshape(2, 2), inputs["im_info"][0, 2]
-        step = (roi[1] + 1 - roi[0]) / BINS
-        corners = (roi[0] + step * (j, i) for i, j in np.ndindex(BINS, BINS))
-        bins = [rectangle(np.r_[corner, corner + step]) for corner in corners]
-        name = f"{self.classes[label]} {prob[row, label]:.2f}"
-        return Explanation(
-            f"The {BINS}×{BINS} position-sensitive maps of the best detection's class, less the "
-            "background's. Each votes only with the part of the proposal that is outlined on it.",
-            Picture(
-                photo(sample.image), "", [Outline(rectangle(roi.ravel()) / scale, "found", name)]
-            ),
-            [
-                Picture(heat_map(level), "", [Outline(points / STRIDE, "found")])
-                for level, points in zip(levels, bins, strict=True)
-            ],
-            BINS,
-        )
+        scale = inputs["im_info"][0, 2]
+        stride = self.cfg.network.RPN_FEAT_STRIDE
+        return explain_score_maps(outputs, sample.image, scale, stride, self.classes)
 
     def preprocessing(self) -> dict[str, Any]:
-        (short, long), network = self.cfg.SCALES[0], self.cfg.network
+        short, long = self.cfg.SCALES[0]
+        network = self.cfg.network
         sizes = {"short_side": short, "long_side": long, "pad_to": network.IMAGE_STRIDE or 1}
         return {"resize": "fit", **sizes, **Scaling(network.PIXEL_MEANS[::-1]).to_dict()}
 
@@ -124,6 +114,6 @@ class RFCNPipeline(Pipeline):
             tables = ((outputs[n], max(np.abs(native[n]).max(), 1)) for n in OUTPUTS)
             return np.hstack([x.reshape(len(outputs["rois"]), -1) / size for x, size in tables])
 
-        theirs = rows(exported)
-        gaps = [cdist([row], theirs, "chebyshev").min() for row in rows(native)[:1000]]
+        exported_rows = rows(exported)
+        gaps = [np.abs(exported_rows - row).max(axis=1).min() for row in rows(native)[:1000]]
         return float(np.quantile(gaps, 0.9))

@@ -8,12 +8,11 @@ import numpy as np
 
 from mxrepro.config import load_config
 from mxrepro.dataset.imdb import IMDB
-from mxrepro.symbols.layout import STRIDE
 from mxrepro.utils.image import fit_scale
 
 BASE = "rfcn/resnet18_voc07_quick"
 # A box much smaller than two cells of the feature map is hard to find.
-_SMALL_SIDE = 1.5 * STRIDE
+_SMALL_CELLS = 1.5
 _LARGEST_SCALE = 800
 
 
@@ -22,7 +21,8 @@ def _box_sides(train: Sequence[IMDB], short: int, long: int) -> np.ndarray:
     sides = []
     for imdb in train:
         for index in range(len(imdb)):
-            truth, (width, height) = imdb.truth(index), imdb.size(index)
+            truth = imdb.truth(index)
+            width, height = imdb.size(index)
             boxes = truth.xyxy[~truth.difficult]
             sides.append((boxes[:, 2:] - boxes[:, :2] + 1) * fit_scale(height, width, short, long))
     return np.vstack(sides)
@@ -38,10 +38,12 @@ def _spread(values: np.ndarray, step: float, most: int) -> list[float]:
 
 def suggest_settings(train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[str, Any]:
     """Return the changes to the quick recipe that suit `train` and the `chosen` settings."""
-    short, long = load_config(BASE).SCALES[0]
+    base = load_config(BASE)
+    stride = base.network.RPN_FEAT_STRIDE
+    short, long = base.SCALES[0]
     sides = _box_sides(train, short, long)
     small = np.quantile(np.sqrt(sides.prod(axis=1)), 0.2)
-    larger = 32 * round(np.clip(short * _SMALL_SIDE / small, short, _LARGEST_SCALE) / 32)
+    larger = 32 * round(np.clip(short * _SMALL_CELLS * stride / small, short, _LARGEST_SCALE) / 32)
     short, long = chosen.get("SCALES", [(larger, round(long * larger / short))])[0]
     sides = _box_sides(train, short, long)
 
@@ -52,7 +54,7 @@ def suggest_settings(train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[s
     return {
         "base": BASE,
         "SCALES": [short, long],
-        "network.ANCHOR_SCALES": _spread((np.sqrt(sides.prod(axis=1)) / STRIDE).clip(1, 64), 2, 5),
+        "network.ANCHOR_SCALES": _spread((np.sqrt(sides.prod(axis=1)) / stride).clip(1, 64), 2, 5),
         "network.ANCHOR_RATIOS": _spread((sides[:, 1] / sides[:, 0]).clip(0.1, 10), 2, 4),
         "TRAIN.end_epoch": epochs,
         "TRAIN.warmup_step": min(epochs * entries // 10, 500),
