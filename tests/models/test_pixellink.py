@@ -19,8 +19,9 @@ from mxrepro.models.pixellink.decoding import (
     rectangle_sides,
 )
 from mxrepro.models.pixellink.inputs import augmented, stretch
+from mxrepro.models.pixellink.loss import pixel_link_losses
 from mxrepro.models.pixellink.network import resize_like
-from mxrepro.models.pixellink.targets import map_targets, pixel_link_losses
+from mxrepro.models.pixellink.targets import map_targets
 from mxrepro.structures import Sample
 from mxrepro.structures.text import Words
 from tests.helpers import ROOT, noise, write

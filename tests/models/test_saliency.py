@@ -9,7 +9,7 @@ from mxrepro.config import load_config
 from mxrepro.core.gluon_blocks import shapes_of
 from mxrepro.core.model import Step
 from mxrepro.models.saliency.inputs import edge_inputs, saliency_inputs
-from mxrepro.models.saliency.losses import decoder_losses, encoder_losses
+from mxrepro.models.saliency.loss import decoder_losses, encoder_losses
 from mxrepro.models.saliency.model import MLMSNet
 from mxrepro.models.saliency.network import MutualNetwork
 from mxrepro.structures import Sample

@@ -9,8 +9,9 @@ from mxrepro.api.predicting import Predictor, open_model
 from mxrepro.config import load_config
 from mxrepro.core.gluon_blocks import load_weights, shapes_of
 from mxrepro.models.pixellink.decoding import fit_rectangles, group_pixels, rectangle_sides
+from mxrepro.models.pixellink.loss import pixel_link_losses
 from mxrepro.models.pixellink.network import PixelLinkNetwork, margins
-from mxrepro.models.pixellink.targets import map_targets, pixel_link_losses
+from mxrepro.models.pixellink.targets import map_targets
 from mxrepro.structures import Sample
 from mxrepro.structures.text import Words
 from tests.weights.bundles import write_bundle

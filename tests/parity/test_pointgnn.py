@@ -16,7 +16,7 @@ from mxrepro.dataset.kitti import Kitti
 from mxrepro.dataset.kitti_files import read_points, read_rows, read_scan
 from mxrepro.dataset.text_files import TextFile
 from mxrepro.models.pointgnn import graph, pooling
-from mxrepro.models.pointgnn.foreign import authors_settings
+from mxrepro.models.pointgnn.convert import authors_settings
 from mxrepro.models.pointgnn.merging import merge
 from mxrepro.models.pointgnn.model import PointGNN
 

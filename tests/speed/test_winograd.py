@@ -80,3 +80,14 @@ def test_a_dilated_layer_gives_the_same(sides):
     assert "Convolution" not in runner._replica.symbol.tojson()
     found = runner.forward({"data": data})["out"]
     np.testing.assert_allclose(found, expected, 0, 1e-4)
+
+
+def test_a_layer_that_is_applied_twice_shares_its_kernels():
+    layer = mx.gluon.nn.Conv2D(128, 3, padding=1, activation="relu", in_channels=128)
+    data, shape = mx.sym.var("data"), (1, 128, 57, 62)
+    symbol = layer(data) + layer(-data)
+    arrays = random_arguments(symbol, shape)
+    expected, data = outputs_and_gradients(symbol, arrays, ["data"])[0], arrays.pop("data")
+    runner = SymbolRunner(symbol, arrays, mx.cpu(), ["out"], {"data": shape})
+    assert runner._replica.symbol.tojson().count('"winograd"') == 2
+    np.testing.assert_allclose(runner.forward({"data": data})["out"], expected, 0, 1e-4)

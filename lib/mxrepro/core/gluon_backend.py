@@ -34,7 +34,7 @@ Losses = dict[str, mx.nd.NDArray]
 class Phase(NamedTuple):
     """`loss` gives a shard's terms, already weighted. Their sum is minimised.
 
-    `rate` gives a parameter's rate multiplier from its name; 0 freezes it.
+    `rate` gives a parameter's learning rate multiplier from its name; 0 freezes it.
     `parts` are the compiled graphs that `loss` runs, if any. They follow `precision`.
     """
 
@@ -56,9 +56,9 @@ class GluonModel(Model):
 
 
 class GluonLearner:
-    """Averages the gradients of an update's shards, which take turns on the devices.
+    """Averages the gradients of an update's micro-batches, which the devices share.
 
-    A shard may hold `phase`, an index into `phases`, and `seed`, for dropout. Only kernels
+    A micro-batch may hold `phase`, an index into `phases`, and `seed`, for dropout. Only kernels
     decay. A batch norm whose scale is frozen keeps and uses its stored statistics.
     With a `TRAIN.AVERAGE`, the averaged weights are saved as `<name>_test`.
     """
@@ -72,72 +72,79 @@ class GluonLearner:
         weights: Checkpoint,
         state: Arrays,
     ) -> None:
-        self.block, self.phases, self.devices = block, phases, list(devices)
-        self._keyed = parameters(block)
-        self._named = {p.name: p for p in self._keyed.values()}
-        trainable = [p.name for key, p in self._keyed.items() if key.startswith("arg:")]
+        self.block = block
+        self.phases = phases
+        self.devices = list(devices)
+        self._by_key = parameters(block)
+        self._by_name = {parameter.name: parameter for parameter in self._by_key.values()}
+        trainable = [key[4:] for key in self._by_key if key.startswith("arg:")]
         self._groups = [
             _param_group(cfg, {name: phase.rate(name) for name in trainable}) for phase in phases
         ]
         for name in trainable:
-            self._named[name].grad_req = "null"
+            self._by_name[name].grad_req = "null"
         load_weights(block, without_test_arrays(weights.arrays), self.devices, weights.path)
-        live = {name: p.data(devices[0]) for name, p in self._named.items()}
+
         # What training reads on each device: the parameters, or the parts' bfloat16 copies.
-        self._read = {d: {name: p.data(d) for name, p in self._named.items()} for d in devices}
-        trained = {name: live[name] for group in self._groups for name in group.rates}
+        self._live = {
+            device: {name: parameter.data(device) for name, parameter in self._by_name.items()}
+            for device in devices
+        }
+        home = devices[0]
+        trained = {name: self._live[home][name] for group in self._groups for name in group.rates}
+        method = cfg.TRAIN.optimizer
         self._optimizer: Optimizer
-        if devices[0].device_type == "cpu":
-            copies = self._read[devices[0]]
-            self._optimizer = FusedOptimizer(cfg.TRAIN.optimizer, trained, state, copies, {})
+        if home.device_type == "cpu":
+            self._optimizer = FusedOptimizer(method, trained, state, self._live[home], {})
         else:
-            self._optimizer = Optimizer(cfg.TRAIN.optimizer, trained, state)
-        self._precision = "float32"
-        if any(phase.parts for phase in phases):
-            self._precision = choose_precision(cfg.precision, devices[0])
+            self._optimizer = Optimizer(method, trained, state)
         self._average = None
         if cfg.TRAIN.AVERAGE:
-            keyed = {key: live[p.name] for key, p in self._keyed.items()}
-            self._average = Average(cfg.TRAIN.AVERAGE, keyed, weights.arrays, state)
+            arrays = {key: parameter.data(home) for key, parameter in self._by_key.items()}
+            self._average = Average(cfg.TRAIN.AVERAGE, arrays, weights.arrays, state)
+        has_parts = any(phase.parts for phase in phases)
+        self._precision = choose_precision(cfg.precision, home) if has_parts else "float32"
         self._phase = -1
         self._losses: dict[str, list[float]] = defaultdict(list)
         self._trimmer = Trimmer()
 
     def _enter(self, phase: int, team: Team) -> None:
-        self._phase, rates = phase, self._groups[phase].rates
-        for name, parameter in self._named.items():
-            parameter.grad_req = "write" if name in rates else "null"
+        self._phase = phase
+        trained = self._groups[phase].rates
+        for name, parameter in self._by_name.items():
+            parameter.grad_req = "write" if name in trained else "null"
 
         def set_statistics(child: Block) -> None:
             if isinstance(child, nn.BatchNorm):
-                child._kwargs["use_global_stats"] = child.gamma.name not in rates
+                child._kwargs["use_global_stats"] = child.gamma.name not in trained
 
         self.block.apply(set_statistics)
-        # Statistics that this phase freezes must be the same everywhere: the saved ones.
-        statistics = [p for key, p in self._keyed.items() if key.startswith("aux:")]
-        saved = {p.name: p.data(self.devices[0]) * (team.rank == 0) for p in statistics}
-        team.add_arrays(saved)
+        # Statistics that this phase freezes must be the same everywhere: the first worker's.
+        statistics = [one for key, one in self._by_key.items() if key.startswith("aux:")]
+        shared = {one.name: one.data(self.devices[0]) * (team.rank == 0) for one in statistics}
+        team.add_arrays(shared)
         for parameter in statistics:
-            parameter.set_data(saved[parameter.name])
+            parameter.set_data(shared[parameter.name])
         for part in self.phases[phase].parts:
-            part.compile(self._read, rates, self._precision)
+            part.compile(self._live, trained, self._precision)
 
     def gradients(self, shards: Sequence[Arrays], team: Team = ALONE) -> dict[str, mx.nd.NDArray]:
         """Return the mean gradient of each trained parameter, on the first device."""
-        if (phase := int(shards[0].get("phase", 0))) != self._phase:
+        phase = int(shards[0].get("phase", 0))
+        if phase != self._phase:
             self._enter(phase, team)
-        home, names = self.devices[0], self._groups[phase].rates
-        sums: dict[str, mx.nd.NDArray] = {}
+        trained = self._groups[phase].rates
         count = team.add(len(shards))
+        sums: dict[str, mx.nd.NDArray] = {}
         for start in range(0, len(shards), len(self.devices)):
-            turn = list(zip(self.devices, shards[start:], strict=False))
-            terms = [self._backward(shard, device, count) for device, shard in turn]
-            for (device, _), losses in zip(turn, terms, strict=True):
-                self._measure(losses)
-                gradients = {name: self._read[device][name].grad for name in names}
+            together = zip(self.devices, shards[start:], strict=False)
+            losses = {device: self._backward(shard, device, count) for device, shard in together}
+            for device in losses:
+                self._measure(losses[device])
+                gradients = {name: self._live[device][name].grad for name in trained}
                 if count == 1:
                     return gradients
-                add_gradients(sums, gradients, home)
+                add_gradients(sums, gradients, self.devices[0])
         team.add_arrays(sums)
         return sums
 
@@ -152,7 +159,8 @@ class GluonLearner:
 
     def _measure(self, losses: Losses) -> None:
         for name, loss in losses.items():
-            if not np.isfinite(value := float(loss.asscalar())):
+            value = float(loss.asscalar())
+            if not np.isfinite(value):
                 raise NotFiniteError(f"{name} is NaN or infinite")
             self._losses[name].append(value)
 
@@ -161,7 +169,7 @@ class GluonLearner:
         self._optimizer.update(self._groups[self._phase], gradients, lr)
         if self._average:
             self._average.update()
-        first, *others = self._read.values()
+        first, *others = self._live.values()
         for arrays in others:
             for name in gradients:
                 first[name].copyto(arrays[name])
@@ -174,7 +182,7 @@ class GluonLearner:
         self._losses.clear()
 
     def weights(self) -> Arrays:
-        arrays = {key: p.data(self.devices[0]).asnumpy() for key, p in self._keyed.items()}
+        arrays = {key: one.data(self.devices[0]).asnumpy() for key, one in self._by_key.items()}
         return arrays | (self._average.weights() if self._average else {})
 
     def state(self) -> Arrays:

@@ -128,11 +128,10 @@ class SymbolRunner(Runner):
 
 
 class SymbolLearner:
-    """A training graph with its optimiser. The gradients of an update's shards are summed.
+    """A training graph with its optimiser. The gradients of an update's images are summed.
 
-    Shards take turns on the devices, so their number changes the time but not the result.
-    Only the parameters in `trained` move. `metric` gets the inputs
-    named in `labels`, and the graph's outputs.
+    The devices share the images, so their number changes the time but not the result. Only the
+    `trained` parameters move. `metric` gets the inputs named in `labels`, and the graph's outputs.
     """
 
     def __init__(
@@ -147,8 +146,11 @@ class SymbolLearner:
         metric: mx.metric.EvalMetric,
         labels: Sequence[str],
     ) -> None:
-        self._symbol, self._metric, self._labels = symbol, metric, labels
-        arrays, attrs = by_name(weights), symbol.attr_dict()
+        self._symbol = symbol
+        self._metric = metric
+        self._labels = labels
+        arrays = by_name(weights)
+        attrs = symbol.attr_dict()
         rates = {
             name: float(attrs.get(name, {}).get("__lr_mult__", 1))
             for name in symbol.list_arguments()

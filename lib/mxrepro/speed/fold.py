@@ -27,6 +27,8 @@ def fold_batch_norm(graph: Graph, arrays: Arrays, kept: Collection[str] = ()) ->
         if conv.op != "Convolution" or len(conv.inputs) > 2 or readers[conv] != [node]:
             continue
         kernel = conv.inputs[1].node
+        if readers[kernel] != [conv]:
+            continue
         weight = kernel.inputs[0].node.name if kernel.op == "Reshape" else kernel.name
         gamma, beta, mean, variance = (edge.node.name for edge in node.inputs[1:])
         if any(name in kept for name in (weight, gamma, beta)):

@@ -73,17 +73,22 @@ class Graph:
         """Put graphs in the place of the named nodes.
 
         In each, the variable named `0` stands for the node's first input, `1` for its second.
+        A layer that is applied twice has two nodes of one name, which share any new variable.
         """
         moved: dict[Node, Edge] = {}
+        variables: dict[str, Edge] = {}
         for node in self.nodes():
             node.inputs = [moved.get(edge.node, edge) for edge in node.inputs]
             if node.name in changes:
                 part = Graph(changes[node.name])
-                part.connect({str(number): edge for number, edge in enumerate(node.inputs)})
+                for variable in (one for one in part.nodes() if one.is_variable):
+                    variables.setdefault(variable.name, Edge(variable))
+                inputs = {str(number): edge for number, edge in enumerate(node.inputs)}
+                part._connect(variables | inputs)
                 (moved[node],) = part.outputs
         self.outputs = [moved.get(edge.node, edge) for edge in self.outputs]
 
-    def connect(self, sources: Mapping[str, Edge]) -> None:
+    def _connect(self, sources: Mapping[str, Edge]) -> None:
         """Feed the named variables from other nodes."""
         for node in self.nodes():
             node.inputs = [sources.get(edge.node.name, edge) for edge in node.inputs]

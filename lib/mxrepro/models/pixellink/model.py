@@ -16,10 +16,11 @@ from mxrepro.dataset.imdb import IMDB
 from mxrepro.dataset.rendered_words import write_words
 from mxrepro.models.pixellink.convert import adopt_authors
 from mxrepro.models.pixellink.inputs import SCALINGS, augmented
+from mxrepro.models.pixellink.loss import pixel_link_losses
 from mxrepro.models.pixellink.network import PixelLinkNetwork, margins
 from mxrepro.models.pixellink.pipeline import PixelLinkPipeline
 from mxrepro.models.pixellink.suggest import learnt_settings, suggest_settings
-from mxrepro.models.pixellink.targets import map_targets, pixel_link_losses
+from mxrepro.models.pixellink.targets import map_targets
 from mxrepro.structures import Arrays
 from mxrepro.utils.checkpoint_file import Checkpoint
 from mxrepro.utils.image import to_tensor

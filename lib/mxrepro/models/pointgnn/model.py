@@ -18,9 +18,9 @@ from mxrepro.dataset.imdb import IMDB
 from mxrepro.dataset.kitti_files import DONT_CARE
 from mxrepro.dataset.streets import write_streets
 from mxrepro.errors import DataError
-from mxrepro.models.pointgnn import graph, sizes
+from mxrepro.models.pointgnn import graph, suggest
 from mxrepro.models.pointgnn.augment import augmented
-from mxrepro.models.pointgnn.foreign import adopt_authors
+from mxrepro.models.pointgnn.convert import adopt_authors
 from mxrepro.models.pointgnn.loss import vertex_losses
 from mxrepro.models.pointgnn.network import PointGNNNetwork
 from mxrepro.models.pointgnn.pipeline import PointGNNPipeline
@@ -53,12 +53,12 @@ class PointGNN(PointGNNPipeline, GluonModel):
         return model, keep_what_fits(arrays, adopt_authors(source) or source) if source else arrays
 
     @classmethod
-    def adopt(cls, foreign: Checkpoint, given: Mapping[str, Any]) -> Checkpoint | None:
-        return adopt_authors(foreign)
+    def adopt(cls, weights: Checkpoint, given: Mapping[str, Any]) -> Checkpoint | None:
+        return adopt_authors(weights)
 
     @classmethod
     def suggest(cls, train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[str, Any]:
-        return sizes.suggest_settings(train, chosen)
+        return suggest.suggest_settings(train, chosen)
 
     @classmethod
     def demo_data(cls, out_dir: Path) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from mxrepro.dataset.imdb import IMDB
 from mxrepro.dataset.kitti_files import USUAL_SIZE, format_rows, read_scan, to_scan
 from mxrepro.dataset.streets import street_scan
 from mxrepro.errors import ConfigError
-from mxrepro.models.pointgnn import graph, sizes
+from mxrepro.models.pointgnn import graph, suggest
 from mxrepro.models.pointgnn.merging import Candidates, filled_shares, merge
 from mxrepro.models.pointgnn.tables import centred, edge_tables
 from mxrepro.models.pointgnn.targets import BoxCoder
@@ -42,7 +42,7 @@ class PointGNNPipeline(Pipeline):
         super().__init__(cfg)
         network, types = self.cfg.network, cfg.dataset.classes
         if network.BOX_SIZES == "auto":
-            network.BOX_SIZES = [side for name in types for side in sizes.typical(name, train)]
+            network.BOX_SIZES = [side for name in types for side in suggest.typical(name, train)]
         if len(network.BOX_SIZES) != 3 * len(types):
             raise ConfigError(
                 f"{cfg.name}: network.BOX_SIZES has {len(network.BOX_SIZES)} numbers; give a "

@@ -21,7 +21,7 @@ from mxrepro.dataset.checking import require_labelled
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.errors import ConfigError
 from mxrepro.models.saliency.inputs import edge_inputs, saliency_inputs
-from mxrepro.models.saliency.losses import decoder_losses, encoder_losses
+from mxrepro.models.saliency.loss import decoder_losses, encoder_losses
 from mxrepro.models.saliency.network import EDGE_BLOCKS, MutualNetwork
 from mxrepro.models.saliency.pipeline import STAGES, MLMSNetPipeline
 from mxrepro.structures import Arrays
