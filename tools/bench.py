@@ -17,6 +17,7 @@ from mxrepro.utils import runtime
 BFLOAT16: dict[str, Callable[[Options], Figures]] = {
     "bf16-train": precision.bench_rfcn_train,
     "bf16-test": precision.bench_rfcn_test,
+    "bf16-gradients": precision.bench_gradients,
     **{
         f"bf16-{name}": partial(precision.bench_gluon_train, name)
         for name in precision.GLUON_RECIPES

@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from mxrepro.api import quantising
-from mxrepro.checkpoint.fingerprints import set_fingerprint
+from mxrepro.checkpoint.fingerprints import image_hashes, set_fingerprint
 from mxrepro.config import load_config
+from mxrepro.core.held_out import HeldOutSet
+from mxrepro.errors import DataError
 from mxrepro.models import model_class
 from mxrepro.utils.checkpoint_file import Record, TrainingData, read_checkpoint, write_checkpoint
 from tests.cli.projects import MODELS, Project, page_text
@@ -224,3 +226,17 @@ def test_a_sets_fingerprint_follows_its_ground_truth(model, run, tmp_path):
         field = {"pixellink": "quads", "pointgnn": "boxes"}.get(model, "xyxy")
         getattr(truth, field).flat[0] += 1
     assert set_fingerprint(samples) != before
+
+
+def test_one_shared_image_in_200_is_counted_and_two_are_refused(tmp_path):
+    for number in range(200):
+        write(tmp_path / f"{number}.png", np.full((4, 4, 3), number, np.uint8))
+        write(tmp_path / f"{number}.xml", voc_xml(("dog", (1, 1, 3, 3)), size=(4, 4)))
+    listed = write(tmp_path / "all.txt", "\n".join(map(str, range(200))))
+    cfg = load_config("rfcn/resnet18_voc07_quick", {"dataset.dataset_path": str(tmp_path)})
+    test_set = HeldOutSet(cfg, str(listed))
+    hashes = list(image_hashes(test_set.imdb))
+    coverage = test_set.require_fair(cfg, TrainingData(frozenset(hashes[:1])))
+    assert coverage.is_fair and str(coverage).endswith("1 also trained on")
+    with pytest.raises(DataError, match="2 of its images were trained on"):
+        test_set.require_fair(cfg, TrainingData(frozenset(hashes[:2])))

@@ -8,11 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import mxrepro
 from mxrepro.speed import tuning
 from mxrepro.speed.frozen import split_frozen
 from mxrepro.speed.graph import Graph
 from mxrepro.utils import processor
 from mxrepro.utils.checkpoint_file import read_checkpoint
+from tests.helpers import ROOT, noise
 from tests.tiny import Started, gluon_recipe
 
 needs_bfloat16 = pytest.mark.skipif(not processor.runs_bfloat16(), reason="needs AVX-512")
@@ -175,3 +177,25 @@ def test_a_graph_survives_the_round_trip():
     assert again.list_auxiliary_states() == symbol.list_auxiliary_states()
     assert again.attr_dict() == symbol.attr_dict()
     assert [n["op"] for n in json.loads(again.tojson())["nodes"]].count("Convolution") == 1
+
+
+@needs_bfloat16
+@pytest.mark.parametrize("kind", ["onnx", "mxnet"])
+def test_a_bfloat16_model_exports_in_float32(run, trained, tmp_path, kind):
+    flags = ["--model", trained.parent / "out/tiny", "--set=precision=bfloat16"]
+    result = run("export", *flags, "--format", kind, "--out", tmp_path)
+    assert result.status == 0, result
+    assert not any(b"amp_cast" in path.read_bytes() for path in tmp_path.glob("model*"))
+    assert mxrepro.load(tmp_path).model.cfg.precision == "bfloat16"
+
+
+@needs_bfloat16
+def test_a_checkpoint_from_before_the_setting_keeps_float32_under_auto(monkeypatch):
+    monkeypatch.setattr(tuning, "has_native_bfloat16", lambda: True)
+
+    def scores(precision):
+        path = ROOT / "tests/cli/format1/m-0001.params"
+        return mxrepro.load(path, overrides={"precision": precision}).predict(noise()).scores
+
+    assert np.array_equal(scores("auto"), scores("float32"))
+    assert not np.array_equal(scores("bfloat16"), scores("float32"))

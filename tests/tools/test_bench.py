@@ -16,7 +16,10 @@ SMALL["saliency-test"] = ["network.WIDTH=2", "SIZE=32", "network.CHANNELS=[9, 9,
 SMALL |= dict.fromkeys(
     ("deformable-test", "deformable-train"), (*RFCN, "symbol=resnet_v1_18_rfcn_dcn")
 )
-LONG = ("workers", "exports", "yolov3-test", "yolov3-train", "pointgnn")
+SMALL |= {"bf16-yolov3-quick": YOLO, "bf16-pixellink-quick": ["TRAIN.SIZE=64"]}
+SMALL["bf16-saliency-quick"] = SMALL["saliency-test"]
+LONG = ["workers", "exports", "yolov3-test", "yolov3-train", "pointgnn"]
+LONG += [name for name in bench.BFLOAT16 if name != "bf16-test"]
 
 
 @pytest.mark.parametrize(
@@ -24,10 +27,12 @@ LONG = ("workers", "exports", "yolov3-test", "yolov3-train", "pointgnn")
     [
         pytest.param(name, marks=[pytest.mark.slow] * (name in LONG))
         for name in bench.BENCHES
-        if name != "saliency"  # It needs its peer.
+        # The first needs its peer. The full-size ones run the same code as the quick ones.
+        if name != "saliency" and not name.endswith("-full")
     ],
 )
 def test_each_benchmark_runs(name, request):
     data = request.getfixturevalue("shared") if name in bench.NEED_DATA else None
     figures = bench.BENCHES[name](Options(1, SMALL.get(name, RFCN), data))
-    assert {"speed-up", "peak GB", "int8 ratio"} & figures.keys() and min(figures.values()) > 0
+    headlines = {"speed-up", "peak GB", "int8 ratio", "random, batch, bfloat16"}
+    assert headlines & figures.keys() and min(figures.values()) > 0

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from benchmarks.rfcn import RECIPE
 from benchmarks.timing import RATE, Figures, Options, make_model, race
@@ -16,7 +17,9 @@ from mxrepro.config import load_config
 from mxrepro.core.loader import TrainLoader
 from mxrepro.dataset import open_training_sets
 from mxrepro.models import model_class
+from mxrepro.structures import Arrays
 from mxrepro.utils.checkpoint_file import Checkpoint
+from mxrepro.utils.image import transform
 from mxrepro.utils.processor import has_native_bfloat16
 
 GLUON_RECIPES = {
@@ -139,3 +142,47 @@ def bench_gluon_train(name: str, options: Options) -> Figures:
         return update
 
     return race(options.rounds, ours=training("bfloat16"), float32=training("float32"))
+
+
+def bench_gradients(options: Options) -> Figures:
+    """How far bfloat16 moves ResNet-50's gradients, beside float32 on an image rounded likewise."""
+    import mxnet as mx
+
+    from mxrepro.speed.graph import Graph
+    from mxrepro.speed.tuning import tune
+
+    def gradients(symbol: Any, arrays: Arrays, precision: str) -> list[np.ndarray]:
+        names = [name for name in arrays if name.startswith(("res4", "res5"))]
+        tuned = tune(symbol, arrays, precision, names, unfolded=arrays)
+        symbol = tuned.graph.symbol()
+        inputs = {name: tuned.array_on(mx.cpu(), name) for name in symbol.list_inputs()}
+        found = {name: inputs[name].copy() for name in names}
+        executor = symbol.bind(mx.cpu(), inputs, found, dict.fromkeys(names, "write"), inputs)
+        shape = executor.forward(is_train=True)[0].shape
+        by_channel = np.random.RandomState(0).randn(*shape[:2], 1, 1)
+        executor.backward(mx.nd.array(by_channel * np.ones(shape)))
+        return [mx.nd.amp_cast(gradient, "float32").asnumpy() for gradient in found.values()]
+
+    def difference(found: list[np.ndarray], exact: list[np.ndarray]) -> float:
+        pairs = zip(found, exact, strict=True)
+        return float(np.median([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
+
+    files = sorted(options.data.glob("VOCdevkit/VOC2007/JPEGImages/*.jpg"))[:4]
+    images = [np.asarray(Image.open(file).resize((160, 160)))[..., ::-1] for file in files]
+    figures = {}
+    for start in ("random", "timm/resnet50.tv_in1k"):
+        settings = ["symbol=resnet_v1_50_rfcn", f"network.pretrained={start}"]
+        model, weights = make_model(RECIPE, settings)
+        data = np.vstack([transform(image, model.cfg.network.PIXEL_MEANS) for image in images])
+        rounded = mx.nd.amp_cast(mx.nd.amp_cast(mx.nd.array(data), "bfloat16"), "float32")
+        arrays = {key[4:]: value for key, value in weights.arrays.items()} | {"data": data}
+        for statistics in ("stored", "batch"):
+            graph = Graph(model.builder.backbone(model.cfg, mx.sym.var("data"))[1].data)
+            for norm in (node for node in graph.nodes() if node.op == "BatchNorm"):
+                norm.attrs["use_global_stats"] = str(statistics == "stored")
+            exact = gradients(graph.symbol(), arrays, "float32")
+            lowered = gradients(graph.symbol(), arrays, "bfloat16")
+            nudged = gradients(graph.symbol(), arrays | {"data": rounded.asnumpy()}, "float32")
+            figures[f"{start}, {statistics}, bfloat16"] = difference(lowered, exact)
+            figures[f"{start}, {statistics}, rounded image"] = difference(nudged, exact)
+    return figures

@@ -46,6 +46,7 @@ def export(
     runtime.start()
     model = model_class(cfg.symbol)(fit_config(cfg, checkpoint))
     record = _export_record(model, checkpoint)
+    model.cfg.precision = "float32"  # An export's files are float32, and are checked as such.
     int8 = None if max_loss is None else Int8Check(model, record.training_data, max_loss)
 
     with locked(out_dir, "exporting"):
@@ -108,7 +109,8 @@ def _write(
 
     def reopen() -> Runner:
         write_manifest(folder, kind, record, about)
-        return ExportPredictor(EasyDict(record.settings), read_export(folder)).runner
+        cfg = EasyDict(record.settings | {"precision": "float32"})
+        return ExportPredictor(cfg, read_export(folder)).runner
 
     outputs = map(reopen().forward, examples)
     drift = np.max([model.drift(*pair) for pair in zip(expected, outputs, strict=True)])

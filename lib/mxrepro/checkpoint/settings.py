@@ -66,6 +66,9 @@ def fit_config(cfg: EasyDict, source: StoredModel) -> EasyDict:
     if model_of(symbol) != model:
         raise WeightsError(f"{source.path}: is a {symbol}, not a {cfg.symbol}; leave out --cfg")
     values = flatten(cfg)
+    # The recipes that an older run was based on may say `auto` now. That run keeps its numbers.
+    if source.record and "precision" not in source.record.settings and cfg.precision == "auto":
+        values["precision"] = "float32"
     for key, (value, stored) in differences(cfg, source).items():
         setting = schemas()[model][key]
         if value == "auto" or value in setting.words:

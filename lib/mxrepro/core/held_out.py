@@ -18,6 +18,10 @@ from mxrepro.utils.private_paths import NOT_STORED
 
 logger = logging.getLogger(__name__)
 
+# Public splits share a few images: VOC2007's own train and val lists do. A share below this is
+# counted in the log and the report, but not refused.
+_TOLERATED_SHARE = 0.005
+
 
 class Coverage(NamedTuple):
     """What a score is of. `trained_on` is None if the weights do not record their training data."""
@@ -26,6 +30,11 @@ class Coverage(NamedTuple):
     left_out: int
     suspect: int
     trained_on: int | None
+
+    @property
+    def is_fair(self) -> bool:
+        overlaps = (self.trained_on or 0) > _TOLERATED_SHARE * self.scored
+        return not (self.left_out or self.suspect or overlaps)
 
     def __str__(self) -> str:
         text = f"{self.scored} images scored, {self.left_out} left out"
@@ -80,7 +89,8 @@ class HeldOutSet:
             if not examples:
                 continue
             message = f"{imdb.image_set}: {len(examples)} of its {problem} ({examples[0]})"
-            if not cfg.TEST[setting]:
+            tolerated = examples is trained_on and len(examples) <= _TOLERATED_SHARE * len(imdb)
+            if not (cfg.TEST[setting] or tolerated):
                 raise DataError(f"{message}; {fix}, or allow it with --set TEST.{setting}=true")
             logger.warning("%s", message)
         overlap = len(trained_on) if training_data else None

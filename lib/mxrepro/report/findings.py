@@ -153,7 +153,7 @@ class Observer:
         coverage = self._coverage
         found["scores"] = scores
         found["coverage"] = coverage._asdict()
-        if not (coverage.left_out or coverage.suspect or coverage.trained_on):
+        if coverage.is_fair:
             found["published"] = published(model.cfg, source.record, imdb.ids)
         found["protocol"] = self._review.protocol
         for name, curve in self._review.curves().items():
