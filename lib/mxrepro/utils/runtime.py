@@ -59,6 +59,8 @@ def start() -> None:
     os.environ.setdefault("OMP_NUM_THREADS", str(thread_count()))
     # Unbounded, each new image shape keeps its kernels and their buffers for ever.
     os.environ.setdefault("MXNET_MKLDNN_CACHE_NUM", "64")
+    # oneDNN compiles kernels for each image shape. By default it keeps those of only ten shapes.
+    os.environ.setdefault("DNNL_PRIMITIVE_CACHE_CAPACITY", "8192")
     # Each new image shape would also repeat cuDNN's search, and print a line.
     os.environ.setdefault("MXNET_CUDNN_AUTOTUNE_DEFAULT", "0")
     os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")
