@@ -9,7 +9,7 @@ from mxrepro.utils import runtime
 runtime.start()
 
 from mxrepro import cli  # noqa: E402
-from mxrepro.dataset.shapes import write_shapes  # noqa: E402
+from mxrepro.dataset.synthetic.shapes import write_shapes  # noqa: E402
 from tests.helpers import ROOT, Result, tiny_recipe  # noqa: E402
 from tests.tiny import write_tiny_sets  # noqa: E402
 

@@ -9,10 +9,10 @@ from mxrepro.config import dump_config, load_config
 from mxrepro.config.loading import nest
 from mxrepro.core.model import Step
 from mxrepro.dataset import open_training_sets
-from mxrepro.dataset.blobs import write_blobs
-from mxrepro.dataset.rendered_words import write_words
-from mxrepro.dataset.shapes import write_shapes
-from mxrepro.dataset.streets import write_streets
+from mxrepro.dataset.synthetic.blobs import write_blobs
+from mxrepro.dataset.synthetic.rendered_words import write_words
+from mxrepro.dataset.synthetic.shapes import write_shapes
+from mxrepro.dataset.synthetic.streets import write_streets
 from mxrepro.models import model_class
 from mxrepro.utils.checkpoint_file import Checkpoint
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from mxrepro.dataset.rendered_pages import write_pages
+from mxrepro.dataset.synthetic.rendered_pages import write_pages
 from mxrepro.errors import MxreproError
 
 

@@ -6,10 +6,10 @@ import re
 
 from mxrepro.config import load_config
 from mxrepro.dataset import open_set
-from mxrepro.dataset.blobs import write_blobs
-from mxrepro.dataset.rendered_words import write_words
-from mxrepro.dataset.shapes import write_shapes
-from mxrepro.dataset.streets import write_streets
+from mxrepro.dataset.synthetic.blobs import write_blobs
+from mxrepro.dataset.synthetic.rendered_words import write_words
+from mxrepro.dataset.synthetic.shapes import write_shapes
+from mxrepro.dataset.synthetic.streets import write_streets
 from tests.helpers import sets, tiny_recipe
 from tests.tiny import gluon_recipe
 

@@ -29,7 +29,7 @@ def test_images_and_masks_without_a_partner_are_left_out(tmp_path):
         write(tmp_path / f"test/masks/{mask}.png", MASK)
     findings = inspect_set(SaliencySet(tmp_path, "test"))
     assert file_names(findings.left_out) == ["b.jpg", "c.jpg", "x.png", "y.png"]
-    assert "left out 4" in findings.doubts[0] and not findings.suspect
+    assert "left out 4" in findings.warnings[0] and not findings.suspect
 
 
 @pytest.mark.parametrize("folder", ["test_gt", "Challenge4_Test_Task1_GT", "test/labels"])
@@ -62,7 +62,7 @@ def test_an_inverted_mask_is_suspect_unless_it_is_rare(tmp_path, count, expected
         write(tmp_path / f"images/{number}.png", noise())
         write(tmp_path / f"masks/{number}.png", MASK if number else 255 - MASK)
     findings = inspect_set(SaliencySet(tmp_path, "."))
-    assert file_names(findings.suspect) == expected and "inverted" in findings.doubts[0]
+    assert file_names(findings.suspect) == expected and "inverted" in findings.warnings[0]
 
 
 @pytest.mark.parametrize(("size", "expected"), [((30, 20), ["a.xml"]), ((40, 60), [])])

@@ -15,8 +15,8 @@ from mxrepro.dataset.icdar2015 import (
     read_truth,
     score_files,
 )
-from mxrepro.dataset.rendered_words import write_words
 from mxrepro.dataset.rows import TextFile
+from mxrepro.dataset.synthetic.rendered_words import write_words
 from mxrepro.errors import DataError
 from mxrepro.evaluation.icdar import match, pool
 from mxrepro.structures.text import Quads, Words

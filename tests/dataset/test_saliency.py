@@ -9,10 +9,10 @@ from PIL import Image
 from scipy.io import loadmat, savemat
 
 from mxrepro.api.recipes import recognise
-from mxrepro.dataset.blobs import write_blobs
 from mxrepro.dataset.bsds500 import Bsds500
 from mxrepro.dataset.mask_file import read_mask
 from mxrepro.dataset.saliency import SaliencySet
+from mxrepro.dataset.synthetic.blobs import write_blobs
 from mxrepro.errors import DataError
 from tests.dataset.box_data import recognised
 from tests.helpers import noise, save_turned, voc_xml, write

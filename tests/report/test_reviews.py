@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mxrepro.dataset.pascal_voc_eval import match
-from mxrepro.dataset.voc_results import Detections
+from mxrepro.evaluation.voc import Detections, match
 from mxrepro.report.box_review import BoxReview
 from mxrepro.report.lidar_review import LidarReview
 from mxrepro.report.saliency_review import SaliencyReview
@@ -86,7 +85,7 @@ def test_counts_add_up_and_curves_are_the_scorers(pictures):
     errors, confusion = (dict(table.rows) for table in review.tables())
     cats = np.reshape(cats, (-1, 6))
     theirs = match(
-        Detections(pictures=cats[:, 0].astype(int), scores=cats[:, 1], xyxy=cats[:, 2:]),
+        Detections(images=cats[:, 0].astype(int), scores=cats[:, 1], xyxy=cats[:, 2:]),
         [sample.truth for sample in samples],
         CAT,
     )

@@ -95,4 +95,4 @@ def test_check_on_100_000_annotations_stays_under_a_gigabyte(tmp_path):
         began = time.monotonic()
         report, peak = run_for_peak("check", "--cfg", "rfcn/demo", *flags)
         print(f"{index + 1}: {time.monotonic() - began:.0f} s, {peak:.0f} MB")
-        assert f"{index + 1} pictures" in report and peak < 1000
+        assert f"{index + 1} images" in report and peak < 1000

@@ -11,9 +11,9 @@ import sys
 
 import pytest
 
-from mxrepro.dataset.blobs import write_blobs
-from mxrepro.dataset.rendered_words import write_words
-from mxrepro.dataset.shapes import write_shapes
+from mxrepro.dataset.synthetic.blobs import write_blobs
+from mxrepro.dataset.synthetic.rendered_words import write_words
+from mxrepro.dataset.synthetic.shapes import write_shapes
 from tests.helpers import LEGACY_YAML, ROOT, sets, write
 
 pytestmark = pytest.mark.slow

@@ -4,10 +4,11 @@ import pytest
 
 import render_pages
 from mxrepro.config import load_config
-from mxrepro.dataset import open_training_sets, rendered_pages
-from mxrepro.dataset.rendered_pages import LAYOUTS, Layout, Page, render_page
-from mxrepro.dataset.rendered_text import find_fonts
-from mxrepro.dataset.rendered_words import write_words
+from mxrepro.dataset import open_training_sets
+from mxrepro.dataset.synthetic import rendered_pages
+from mxrepro.dataset.synthetic.rendered_pages import LAYOUTS, Layout, Page, render_page
+from mxrepro.dataset.synthetic.rendered_text import find_fonts
+from mxrepro.dataset.synthetic.rendered_words import write_words
 from tests.helpers import write
 
 

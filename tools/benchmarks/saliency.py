@@ -16,14 +16,14 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from benchmarks.timing import Figures, Options, make_sample, race_bare_network
-from mxrepro.dataset.saliency_eval import pair_files
+from mxrepro.dataset.saliency import pair_files
 
 RECIPE = "saliency/vgg16_duts"
 ROUNDS = 3
 
 _OURS = """
 from pathlib import Path
-from mxrepro.dataset.saliency_eval import score_files
+from mxrepro.dataset.saliency import score_files
 
 def score(job):
     return score_files(Path(job["truth"]), Path(job["maps"]))

@@ -52,15 +52,15 @@ def _unfair_score(cfg: EasyDict, imdb: IMDB, findings: Findings) -> Iterator[str
 
 class _Report:
     def __init__(self) -> None:
-        self.faults = self.doubts = 0
+        self.errors = self.warnings = 0
 
-    def add(self, faults: Iterable[str] = (), doubts: Iterable[str] = ()) -> None:
-        for fault in faults:
-            self.faults += 1
-            logger.info("wrong: %s", fault)
-        for doubt in doubts:
-            self.doubts += 1
-            logger.info("doubtful: %s", doubt)
+    def add(self, errors: Iterable[str] = (), warnings: Iterable[str] = ()) -> None:
+        for error in errors:
+            self.errors += 1
+            logger.info("wrong: %s", error)
+        for warning in warnings:
+            self.warnings += 1
+            logger.info("doubtful: %s", warning)
 
     def attempt(self, step: Callable[..., None], *arguments: object) -> None:
         try:
@@ -80,11 +80,11 @@ def check(cfg: EasyDict | None) -> None:
 
     def inspect(imdb: IMDB, is_scored: bool = False) -> bool:
         findings = inspect_set(imdb)
-        logger.info("%s", imdb.describe(findings.sound))
-        report.add(findings.faults, findings.doubts)
+        logger.info("%s", imdb.describe(findings.valid))
+        report.add(findings.errors, findings.warnings)
         if is_scored and imdb.labelled:
             report.add(_unfair_score(cfg, imdb, findings))
-        return not findings.faults
+        return not findings.errors
 
     def check_set(name: str, group: list[IMDB]) -> None:
         imdb = open_set(cfg, name)
@@ -99,7 +99,7 @@ def check(cfg: EasyDict | None) -> None:
 
     def check_model() -> None:
         model, weights = model_class(cfg.symbol).start(cfg, training)
-        if len(training) == len(training_names) and not report.faults:
+        if len(training) == len(training_names) and not report.errors:
             TrainLoader(model, model.train_entries(training))
         model.learner(runtime.devices(""), Checkpoint(Path(cfg.name), weights, None), {})
 
@@ -111,14 +111,14 @@ def check(cfg: EasyDict | None) -> None:
         report.attempt(check_set, name, held_out)
     seen = {name for imdb in training for name in imdb.classes_present()}
     unseen = (name for name in cfg.dataset.classes if seen and name not in seen)
-    report.add(doubts=(f"{cfg.dataset.image_set}: has no object of class {n!r}" for n in unseen))
-    report.add(doubts=shared_pictures(training, held_out))
+    report.add(warnings=(f"{cfg.dataset.image_set}: has no object of class {n!r}" for n in unseen))
+    report.add(warnings=shared_pictures(training, held_out))
     log_learning_rate_drops(cfg)
     report.attempt(require_schedule, cfg)
     if cfg.dataset.test_image_set:
         report.attempt(require_testable, cfg)
     report.attempt(check_model)
-    summary = f"{cfg.name}: {report.faults} wrong, {report.doubts} doubtful"
-    if report.faults:
+    summary = f"{cfg.name}: {report.errors} wrong, {report.warnings} doubtful"
+    if report.errors:
         raise DataError(f"{summary}; correct what is marked 'wrong' above")
     logger.info("%s: ready to train", summary)

@@ -60,11 +60,11 @@ class HeldOutSet:
         require_data_path(cfg)
         self.imdb: IMDB = open_set(cfg, image_set)
         findings = inspect_set(self.imdb)
-        if findings.faults:
-            others = len(findings.faults) - 1
+        if findings.errors:
+            others = len(findings.errors) - 1
             more = f" (`mxrepro check` lists {others} more)" if others else ""
-            raise DataError(findings.faults[0] + more)
-        self.warnings = findings.doubts
+            raise DataError(findings.errors[0] + more)
+        self.warnings = findings.warnings
         self._left_out = findings.left_out
         self._suspect = findings.suspect
 

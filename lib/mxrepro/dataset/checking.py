@@ -18,16 +18,16 @@ MAX_SUSPECT_SHARE = 0.01
 
 @dataclass
 class Findings:
-    """`faults` stop a run and `doubts` do not. `sound` lists the samples without a fault.
+    """`errors` stop a run and `warnings` do not. `valid` lists the samples without an error.
 
     `left_out` has a message for each image or ground-truth file of the set that is not scored.
     `suspect` has one for each sample whose ground truth is probably wrong, if there are enough
-    of them to change the score. `doubts` tells of both kinds too.
+    of them to change the score. `warnings` tells of both kinds too.
     """
 
-    faults: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
-    sound: list[int] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    valid: list[int] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     suspect: list[str] = field(default_factory=list)
 
@@ -39,24 +39,24 @@ def inspect_set(imdb: IMDB) -> Findings:
         except DataError as error:
             return error
 
-    findings = Findings(doubts=imdb.remarks(), left_out=imdb.left_out())
+    findings = Findings(warnings=imdb.remarks(), left_out=imdb.left_out())
     if findings.left_out:
-        findings.doubts.append(
+        findings.warnings.append(
             f"{imdb.image_set}: left out {len(findings.left_out)} files, such as "
             f"{findings.left_out[0]}"
         )
     if not imdb.labelled:
-        findings.doubts.append(f"{imdb.image_set}: has no annotations, so it cannot be scored")
+        findings.warnings.append(f"{imdb.image_set}: has no annotations, so it cannot be scored")
     results = prefetch(inspect, range(len(imdb)), min(thread_count(), 8))
     for index, result in enumerate(progress(results, "checking", len(imdb))):
         if isinstance(result, DataError):
-            findings.faults.append(str(result))
+            findings.errors.append(str(result))
         else:
-            findings.doubts += result
-            findings.sound.append(index)
+            findings.warnings += result
+            findings.valid.append(index)
             suspicions = [str(warning) for warning in result if isinstance(warning, Suspicion)]
             findings.suspect += suspicions[:1]
-    findings.faults += imdb.set_errors()
+    findings.errors += imdb.set_errors()
     if len(findings.suspect) <= MAX_SUSPECT_SHARE * len(imdb):
         findings.suspect.clear()
     return findings
@@ -69,13 +69,13 @@ def require_labelled(imdb: IMDB) -> IMDB:
 
 
 def require_sound(imdbs: Sequence[IMDB]) -> list[str]:
-    """Raise the first fault in any of the sets; return their doubts."""
+    """Raise the first error in any of the sets; return their warnings."""
     findings = [inspect_set(imdb) for imdb in imdbs]
-    faults = [fault for found in findings for fault in found.faults]
-    if faults:
-        more = f" (`mxrepro check` lists {len(faults) - 1} more)" if len(faults) > 1 else ""
-        raise DataError(faults[0] + more)
-    return [doubt for found in findings for doubt in found.doubts]
+    errors = [error for found in findings for error in found.errors]
+    if errors:
+        more = f" (`mxrepro check` lists {len(errors) - 1} more)" if len(errors) > 1 else ""
+        raise DataError(errors[0] + more)
+    return [warning for found in findings for warning in found.warnings]
 
 
 def shared_pictures(training: Sequence[IMDB], held_out: Sequence[IMDB]) -> Iterator[str]:

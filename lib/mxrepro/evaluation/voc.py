@@ -15,7 +15,7 @@ THRESHOLDS = (0.5, 0.7)
 class Detections(NamedTuple):
     """One class's detections: (N,) image numbers, (N,) scores and (N, 4) 0-based boxes."""
 
-    pictures: np.ndarray
+    images: np.ndarray
     scores: np.ndarray
     xyxy: np.ndarray
 
@@ -46,8 +46,8 @@ def match(found: Detections, truth: Sequence[Objects], label: int) -> Matches:
     objects = np.full(count, -1)
     overlaps = np.zeros(count)
     difficult = np.zeros(count, bool)
-    by_image = np.argsort(found.pictures, kind="stable")
-    bounds = np.searchsorted(found.pictures[by_image], np.arange(len(truth) + 1))
+    by_image = np.argsort(found.images, kind="stable")
+    bounds = np.searchsorted(found.images[by_image], np.arange(len(truth) + 1))
     seen = easy = 0
     for image, labelled in enumerate(truth):
         mine = np.flatnonzero(labelled.labels == label)
@@ -99,7 +99,7 @@ def coco_means(found: Mapping[int, Detections], truth: Sequence[Objects]) -> Sco
     # As crowds, difficult objects would excuse every detection that lies within them.
     objects["area"][np.concatenate([labelled.difficult for labelled in truth])] = IGNORED_AREA
     detections = [
-        box_table(FOUND, rows.xyxy, image=rows.pictures, label=label, score=rows.scores)
+        box_table(FOUND, rows.xyxy, image=rows.images, label=label, score=rows.scores)
         for label, rows in found.items()
     ]
     return score_boxes(objects, np.concatenate(detections), dict.fromkeys(found, ""), full=False)

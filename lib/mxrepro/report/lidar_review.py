@@ -7,7 +7,7 @@ from PIL import ImageDraw
 
 from mxrepro.bbox.box3d import box_corners, paired_iou
 from mxrepro.core.review import Outline, Picture, Review, Table, Verdict
-from mxrepro.dataset import kitti_eval
+from mxrepro.evaluation import kitti as kitti_eval
 from mxrepro.report.box_errors import Pairing, Tally
 from mxrepro.report.lidar import View
 from mxrepro.report.maps import heat

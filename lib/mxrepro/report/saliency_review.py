@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from mxrepro.core.review import Outline, Picture, Review, Verdict
-from mxrepro.dataset.mask_file import THRESHOLD
+from mxrepro.evaluation.saliency import THRESHOLD
 from mxrepro.report.maps import photo
 from mxrepro.structures import Sample
 from mxrepro.structures.saliency import SaliencyMap

@@ -3,8 +3,8 @@
 import numpy as np
 
 from mxrepro.core.review import Outline, Picture, Review, Verdict
-from mxrepro.dataset.icdar2015_eval import judge
-from mxrepro.dataset.icdar_files import as_submitted
+from mxrepro.dataset.icdar2015 import as_submitted
+from mxrepro.evaluation.icdar import judge
 from mxrepro.report.box_errors import ranked_curve
 from mxrepro.report.maps import photo
 from mxrepro.structures import Sample

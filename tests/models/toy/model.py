@@ -9,7 +9,7 @@ from mxrepro.models.toy.pipeline import SIZE, ToyPipeline
 from mxrepro.core.first_weights import random_arrays
 from mxrepro.core.gluon_backend import GluonLearner, GluonModel, Phase
 from mxrepro.core.gluon_blocks import picture_graph, shapes_of
-from mxrepro.dataset.blobs import write_blobs
+from mxrepro.dataset.synthetic.blobs import write_blobs
 
 
 class Toy(ToyPipeline, GluonModel):

@@ -13,7 +13,7 @@ from mxrepro.core.gluon_backend import GluonLearner, GluonModel, Losses, Phase
 from mxrepro.core.gluon_blocks import Part, picture_graph, shapes_of
 from mxrepro.core.model import Entry, Graph, Model, Step
 from mxrepro.dataset.imdb import IMDB
-from mxrepro.dataset.rendered_words import write_words
+from mxrepro.dataset.synthetic.rendered_words import write_words
 from mxrepro.models.pixellink.convert import adopt_authors
 from mxrepro.models.pixellink.inputs import SCALINGS, augmented
 from mxrepro.models.pixellink.loss import pixel_link_losses

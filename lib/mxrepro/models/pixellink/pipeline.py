@@ -9,7 +9,7 @@ from PIL import Image
 
 from mxrepro.core.pipeline import DRAWING, Pipeline, Runner, example_image, require_finite
 from mxrepro.core.review import Explanation, Review
-from mxrepro.dataset.icdar_files import format_rows
+from mxrepro.dataset.icdar2015 import format_rows
 from mxrepro.models.pixellink.decoding import fit_rectangles, group_pixels
 from mxrepro.models.pixellink.inputs import SCALINGS
 from mxrepro.models.pixellink.pyramid import (

@@ -15,9 +15,9 @@ from mxrepro.core.gluon_blocks import load_weights, parameters, shapes_of, teste
 from mxrepro.core.model import Entry, Graph, Model, Step
 from mxrepro.core.pipeline import Runner
 from mxrepro.dataset.imdb import IMDB
-from mxrepro.dataset.kitti_files import DONT_CARE
-from mxrepro.dataset.streets import write_streets
+from mxrepro.dataset.synthetic.streets import write_streets
 from mxrepro.errors import DataError
+from mxrepro.evaluation.kitti import DONT_CARE
 from mxrepro.models.pointgnn import graph, suggest
 from mxrepro.models.pointgnn.augment import augmented
 from mxrepro.models.pointgnn.convert import adopt_authors

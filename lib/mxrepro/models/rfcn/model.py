@@ -16,7 +16,7 @@ from mxrepro.core.model import Entry, Graph, Model, Step
 from mxrepro.core.optimizers import unfrozen
 from mxrepro.core.symbol_backend import SymbolLearner, SymbolRunner
 from mxrepro.dataset.imdb import IMDB
-from mxrepro.dataset.shapes import write_demo_shapes
+from mxrepro.dataset.synthetic.shapes import write_demo_shapes
 from mxrepro.errors import ConfigError, DataError
 from mxrepro.export.plain_proposal import with_plain_proposals
 from mxrepro.models.rfcn.convert import first_weights

@@ -15,10 +15,10 @@ from mxrepro.core.first_weights import below, keep_what_fits, pretrained, random
 from mxrepro.core.gluon_backend import GluonLearner, GluonModel, Losses, Phase
 from mxrepro.core.gluon_blocks import Part, picture_graph, shapes_of
 from mxrepro.core.model import Entry, Graph, Model, Step
-from mxrepro.dataset.blobs import write_blobs
 from mxrepro.dataset.bsds500 import Bsds500
 from mxrepro.dataset.checking import require_labelled
 from mxrepro.dataset.imdb import IMDB
+from mxrepro.dataset.synthetic.blobs import write_blobs
 from mxrepro.errors import ConfigError
 from mxrepro.models.saliency.inputs import edge_inputs, saliency_inputs
 from mxrepro.models.saliency.loss import decoder_losses, encoder_losses

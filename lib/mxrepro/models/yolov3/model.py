@@ -15,7 +15,7 @@ from mxrepro.core.gluon_backend import GluonLearner, GluonModel, Losses, Phase
 from mxrepro.core.gluon_blocks import Part, picture_graph, tested_weights
 from mxrepro.core.model import Entry, Graph, Model, Step
 from mxrepro.dataset.imdb import IMDB
-from mxrepro.dataset.shapes import write_demo_shapes
+from mxrepro.dataset.synthetic.shapes import write_demo_shapes
 from mxrepro.errors import ConfigError
 from mxrepro.models.yolov3 import layers as darknet
 from mxrepro.models.yolov3 import start

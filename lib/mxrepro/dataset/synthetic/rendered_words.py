@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 from PIL import Image, ImageDraw, ImageFont
 
-from mxrepro.dataset.icdar_files import DONT_CARE, format_rows
+from mxrepro.dataset.icdar2015 import DONT_CARE, format_rows
 
 SIZE = (256, 192)
 _CAPITALS = list(string.ascii_uppercase)

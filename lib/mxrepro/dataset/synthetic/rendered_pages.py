@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from PIL.ImageFont import FreeTypeFont
 
-from mxrepro.dataset.rendered_text import (
+from mxrepro.dataset.synthetic.rendered_text import (
     FontFile,
     find_fonts,
     load_font,

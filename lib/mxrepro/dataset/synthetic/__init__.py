@@ -1,0 +1,1 @@
+"""Generated data sets, for the demos and for tests."""
