@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from mxrepro.checkpoint.file import read_checkpoint
 from mxrepro.config import dump_config
 from mxrepro.config.loading import nest
-from mxrepro.utils.checkpoint_file import read_checkpoint
 
 ROOT = Path(__file__).parent.parent
 MXREPRO = [sys.executable, "-m", "mxrepro"]

@@ -5,6 +5,7 @@ from pathlib import Path
 import mxnet as mx
 import numpy as np
 
+from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.config import dump_config, load_config
 from mxrepro.config.loading import nest
 from mxrepro.core.model import Step
@@ -14,7 +15,6 @@ from mxrepro.dataset.synthetic.rendered_words import write_words
 from mxrepro.dataset.synthetic.shapes import write_shapes
 from mxrepro.dataset.synthetic.streets import write_streets
 from mxrepro.models import model_class
-from mxrepro.utils.checkpoint_file import Checkpoint
 
 TINY = {
     "yolov3": {

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import mxrepro
+from mxrepro.checkpoint.file import read_checkpoint
 from mxrepro.errors import DataError
-from mxrepro.utils.checkpoint_file import read_checkpoint
 from mxrepro.utils.params_file import write_params
 from tests.helpers import (
     LEGACY_YAML,

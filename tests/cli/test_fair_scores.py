@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from mxrepro.api import quantising
+from mxrepro.checkpoint.file import Record, TrainingData, read_checkpoint, write_checkpoint
 from mxrepro.checkpoint.fingerprints import image_hashes, set_fingerprint
 from mxrepro.config import load_config
 from mxrepro.core.held_out import HeldOutSet
 from mxrepro.errors import DataError
 from mxrepro.models import model_class
-from mxrepro.utils.checkpoint_file import Record, TrainingData, read_checkpoint, write_checkpoint
 from tests.cli.projects import MODELS, Project, page_text
 from tests.helpers import sets, voc_xml, write
 

@@ -11,10 +11,10 @@ import pytest
 
 import mxrepro
 from mxrepro.api import demos, exporting
+from mxrepro.checkpoint.file import read_checkpoint
 from mxrepro.core import validation
 from mxrepro.core.symbol_backend import SymbolLearner
 from mxrepro.models import model_class
-from mxrepro.utils.checkpoint_file import read_checkpoint
 from tests.cli.projects import MODELS, Project
 from tests.cli.test_streaming import frames, lines, write_video
 from tests.helpers import MXREPRO, ROOT, noise, run_folder, sets, write

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from mxnet.gluon import nn
 
+from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.config import load_config
 from mxrepro.core.gluon_backend import GluonLearner, Phase
 from mxrepro.core.gluon_blocks import Part
 from mxrepro.core.loader import TrainLoader
 from mxrepro.errors import ConfigError
-from mxrepro.utils.checkpoint_file import Checkpoint
 from tests.tiny import Started, gluon_recipe
 
 

@@ -14,10 +14,10 @@ import numpy as np
 import pytest
 
 from mxrepro.api import launching
+from mxrepro.checkpoint.file import read_checkpoint
 from mxrepro.core.loader import TrainLoader
 from mxrepro.core.team import Team
 from mxrepro.utils import runtime
-from mxrepro.utils.checkpoint_file import read_checkpoint
 from tests.helpers import MXREPRO, sets, tiny_recipe, write
 from tests.tiny import TINY, Started, gluon_recipe
 

@@ -8,6 +8,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 
+from mxrepro.checkpoint.file import read_checkpoint
 from mxrepro.config import load_config
 from mxrepro.core.loader import TrainLoader
 from mxrepro.core.model import Entry
@@ -16,7 +17,6 @@ from mxrepro.dataset import PascalVOC
 from mxrepro.errors import DataError
 from mxrepro.models.rfcn.model import RFCN
 from mxrepro.utils import files
-from mxrepro.utils.checkpoint_file import read_checkpoint
 from mxrepro.utils.params_file import write_params
 from tests.helpers import MXREPRO, run_folder, same_arrays, sets, write
 

@@ -12,11 +12,11 @@ import pytest
 
 import mxrepro
 from mxrepro.api import exporting, quantising
+from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.config import load_config
 from mxrepro.dataset import open_set
 from mxrepro.export import operators, to_onnx
 from mxrepro.models import model_class
-from mxrepro.utils.checkpoint_file import Checkpoint
 from tests.helpers import ROOT, noise, sets, write
 
 STORED = ROOT / "tests/cli/format1"

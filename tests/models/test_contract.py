@@ -148,7 +148,7 @@ def test_a_run_that_diverges_stops_with_the_cause(model, generated, run, tmp_pat
 def test_a_trained_model_is_a_start_for_another_run(model, finished, generated, tmp_path):
     source = newest(finished(model))
     started = Started(gluon_recipe(tmp_path, generated, model, network__pretrained=str(source)))
-    trained = mxrepro.utils.checkpoint_file.read_checkpoint(source).arrays
+    trained = mxrepro.checkpoint.file.read_checkpoint(source).arrays
     for key, value in started.weights.arrays.items():
         assert np.array_equal(value, trained.get(f"{key}_test", trained[key]))
 

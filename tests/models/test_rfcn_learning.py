@@ -4,12 +4,12 @@ import mxnet as mx
 import numpy as np
 import pytest
 
+from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.config import load_config
 from mxrepro.dataset import open_set
 from mxrepro.models.rfcn.inputs import sparse_shard, training_inputs
 from mxrepro.models.rfcn.model import RFCN
 from mxrepro.structures import Objects, Sample
-from mxrepro.utils.checkpoint_file import Checkpoint
 from tests.helpers import noise, voc_xml, write
 from tests.parity.recorded import close
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from mxrepro.checkpoint.file import read_checkpoint
 from mxrepro.config import load_config
 from mxrepro.core.symbol_backend import SymbolRunner
 from mxrepro.dataset import PascalVOC
 from mxrepro.errors import ConfigError, WeightsError
 from mxrepro.models.rfcn.model import RFCN
-from mxrepro.utils.checkpoint_file import read_checkpoint
 from mxrepro.utils.image import transform
 from mxrepro.utils.params_file import write_params
 from mxrepro.weights.sources import locate_weights

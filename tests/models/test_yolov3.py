@@ -10,6 +10,7 @@ from scipy.special import expit, logit
 
 import mxrepro
 from mxrepro.api.predicting import open_model
+from mxrepro.checkpoint.file import write_checkpoint
 from mxrepro.config import load_config
 from mxrepro.core.model import Step
 from mxrepro.errors import ConfigError, WeightsError
@@ -22,7 +23,6 @@ from mxrepro.models.yolov3.loss import yolo_losses
 from mxrepro.models.yolov3.model import YOLOv3
 from mxrepro.models.yolov3.targets import assign
 from mxrepro.structures import Objects, Sample
-from mxrepro.utils.checkpoint_file import write_checkpoint
 from tests.helpers import ROOT, noise, sets, write
 from tests.tiny import Started, gluon_recipe
 

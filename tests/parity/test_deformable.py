@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from mxrepro.checkpoint.file import read_checkpoint
 from mxrepro.config import load_config
 from mxrepro.config.loading import flatten
 from mxrepro.config.schema import schemas
@@ -11,7 +12,6 @@ from mxrepro.models.rfcn.model import RFCN
 from mxrepro.models.rfcn.visualize import sampling_points
 from mxrepro.symbols.heads import deformable_pooling
 from mxrepro.symbols.resnet import FeatureMap
-from mxrepro.utils.checkpoint_file import read_checkpoint
 from tests.helpers import noise, run_folder, sets, write
 from tests.parity.recorded import (
     case,

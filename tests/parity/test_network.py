@@ -10,6 +10,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 
+from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.config import load_config
 from mxrepro.core.symbol_backend import SymbolRunner
 from mxrepro.models.rfcn.inputs import sparse_shard, training_inputs
@@ -18,7 +19,6 @@ from mxrepro.operator_py.base import operator_errors
 from mxrepro.speed import tuning
 from mxrepro.structures import Objects, Sample
 from mxrepro.symbols.resnet_v1_101_rfcn import resnet_v1_101_rfcn
-from mxrepro.utils.checkpoint_file import Checkpoint
 from tests.helpers import VOC_RECIPE, write
 from tests.parity.recorded import close, recorded
 

@@ -11,6 +11,7 @@ from scipy.special import expit
 
 import mxrepro
 from mxrepro.api.predicting import Predictor, open_model
+from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.config import load_config
 from mxrepro.core.gluon_blocks import shapes_of
 from mxrepro.models.yolov3.cfg_file import read_cfg
@@ -18,7 +19,6 @@ from mxrepro.models.yolov3.convert import float_count
 from mxrepro.models.yolov3.grid import Grid, corners
 from mxrepro.models.yolov3.model import YOLOv3
 from mxrepro.utils import runtime
-from mxrepro.utils.checkpoint_file import Checkpoint
 from mxrepro.utils.picture_file import read_picture
 from mxrepro.weights.darknet import write_floats
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import yaml
 
+from mxrepro.checkpoint.file import Record
 from mxrepro.config import load_config
 from mxrepro.report.published import published
-from mxrepro.utils.checkpoint_file import Record
 from tests.helpers import LEGACY_YAML, ROOT, VOC_RECIPE
 
 VOC07 = "rfcn/resnet_v1_101_voc07_rfcn_end2end_ohem"

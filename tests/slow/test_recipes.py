@@ -12,9 +12,9 @@ import pytest
 
 import mxrepro
 from mxrepro import cli
+from mxrepro.checkpoint.file import read_checkpoint
 from mxrepro.config import load_config
 from mxrepro.config.loading import shipped_recipes
-from mxrepro.utils.checkpoint_file import read_checkpoint
 from tests.helpers import sets
 
 pytestmark = pytest.mark.slow

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mxrepro
+from mxrepro.checkpoint.file import read_checkpoint
 from mxrepro.speed import tuning
 from mxrepro.speed.frozen import split_frozen
 from mxrepro.speed.graph import Graph
 from mxrepro.utils import processor
-from mxrepro.utils.checkpoint_file import read_checkpoint
 from tests.helpers import ROOT, noise
 from tests.tiny import Started, gluon_recipe
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
+from mxrepro.checkpoint.file import RECORD_KEY, Record, read_checkpoint, write_checkpoint
 from mxrepro.errors import WeightsError
-from mxrepro.utils.checkpoint_file import RECORD_KEY, Record, read_checkpoint, write_checkpoint
 from mxrepro.utils.params_file import read_params, write_params
 
 ARRAYS = {"arg:w": np.arange(6, dtype=np.float32).reshape(2, 3), "aux:v": np.ones(2, np.float32)}

@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.rfcn import RECORDED_YARDSTICK, yardstick
 from benchmarks.timing import Figures, Options, peak_gigabytes, race
 from mxrepro.api.predicting import Predictor, open_model
+from mxrepro.checkpoint.file import Checkpoint
 
 RECORDED = {"T1": 3.3, "T3": 7.5}  # Median seconds a frame, on TensorFlow 1.15.
 WEIGHTS = "pointgnn/car_auto_T1_train"
@@ -23,6 +24,7 @@ def bench_frames(options: Options) -> Figures:
     That costs what any T3 costs, and finds real cars to merge. Each turn takes the next frame.
     """
     cfg, weights = open_model(options.data / WEIGHTS)
+    assert isinstance(weights, Checkpoint)
     predictors = {"T1": Predictor(cfg, weights)}
     more = {
         key.replace("rounds.0", f"rounds.{number}"): value * (".update.1." not in key)

@@ -13,12 +13,12 @@ from PIL import Image
 from benchmarks.rfcn import RECIPE
 from benchmarks.timing import RATE, Figures, Options, make_model, race
 from mxrepro.api import Predictor
+from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.config import load_config
 from mxrepro.core.loader import TrainLoader
 from mxrepro.dataset import open_training_sets
 from mxrepro.models import model_class
 from mxrepro.structures import Arrays
-from mxrepro.utils.checkpoint_file import Checkpoint
 from mxrepro.utils.image import transform
 from mxrepro.utils.processor import has_native_bfloat16
 

@@ -12,11 +12,11 @@ from PIL import Image
 from benchmarks.timing import RATE, Figures, Options, make_model, make_sample, peak_gigabytes, race
 from mxrepro.api.exporting import export
 from mxrepro.api.predicting import Predictor, load, open_model
+from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.config import load_config
 from mxrepro.export.folder import write_manifest
 from mxrepro.export.onnx_form import quantise
 from mxrepro.models.rfcn.pipeline import OUTPUTS
-from mxrepro.utils.checkpoint_file import Checkpoint
 from mxrepro.utils.memory import resident_bytes
 
 RECIPE = "rfcn/resnet_v1_101_voc0712_rfcn_end2end_ohem"

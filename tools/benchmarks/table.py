@@ -14,7 +14,7 @@ from benchmarks import pixellink, pointgnn, rfcn, saliency, yolov3
 from benchmarks.timing import Options, make_model, make_sample
 from mxrepro.api.exporting import export
 from mxrepro.api.predicting import open_model
-from mxrepro.utils.checkpoint_file import Checkpoint, Record, write_checkpoint
+from mxrepro.checkpoint.file import Checkpoint, Record, StoredModel, write_checkpoint
 
 RECORDED_RFCN = 1.72  # The best of Deformable-ConvNets on mxnet-mkl 1.6.0.
 _ALONE = """
@@ -32,8 +32,9 @@ def _alone(model: Path, files: list[Path]) -> list[float]:
     return [*map(float, subprocess.check_output(command, text=True).split())]
 
 
-def _footprints(cfg: EasyDict, weights: Checkpoint, files: list[Path]) -> tuple[float, ...]:
+def _footprints(cfg: EasyDict, weights: StoredModel, files: list[Path]) -> tuple[float, ...]:
     """Return the checkpoint's peak, and its ONNX export's time and peak."""
+    assert isinstance(weights, Checkpoint)
     with tempfile.TemporaryDirectory() as folder:
         record = Record(cfg.dataset.classes, json.loads(json.dumps(cfg)), 0, 0, 0)
         write_checkpoint(checkpoint := Path(folder, "weights.params"), weights.arrays, record)

@@ -13,10 +13,10 @@ import numpy as np
 from PIL import Image
 
 from mxrepro.api import Predictor
+from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.config import load_config
 from mxrepro.models import model_class
 from mxrepro.structures import Objects, Sample
-from mxrepro.utils.checkpoint_file import Checkpoint
 
 RATE = 1e-6  # Random weights stay finite at this rate, whose value costs no time.
 Figures = dict[str, float]

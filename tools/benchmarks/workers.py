@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.timing import RATE, Figures, Options
+from mxrepro.checkpoint.file import read_checkpoint
 from mxrepro.dataset.synthetic.shapes import CLASSES, write_shapes
-from mxrepro.utils.checkpoint_file import read_checkpoint
 
 RECIPE = "rfcn/resnet_v1_50_voc07_rfcn_end2end_ohem"
 

@@ -12,9 +12,9 @@ from PIL import Image
 
 from benchmarks.timing import RATE, Figures, Options, make_model, make_sample, race
 from mxrepro.api import Predictor
+from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.structures import Sample
 from mxrepro.utils import runtime
-from mxrepro.utils.checkpoint_file import Checkpoint
 from mxrepro.utils.picture_file import read_picture
 
 RECIPE = "yolov3/darknet53_coco_416"

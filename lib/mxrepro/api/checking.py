@@ -11,13 +11,13 @@ from easydict import EasyDict
 from mxrepro import __version__
 from mxrepro.api.testing import require_testable
 from mxrepro.api.training import require_schedule
+from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.core.loader import TrainLoader
 from mxrepro.dataset import IMDB, open_set
 from mxrepro.dataset.checking import Findings, inspect_set, require_labelled, shared_pictures
 from mxrepro.errors import DataError, MxreproError
 from mxrepro.models import model_class
 from mxrepro.utils import runtime
-from mxrepro.utils.checkpoint_file import Checkpoint
 
 logger = logging.getLogger(__name__)
 

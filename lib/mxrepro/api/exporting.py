@@ -11,16 +11,16 @@ from easydict import EasyDict
 
 from mxrepro.api.predicting import ExportPredictor
 from mxrepro.api.quantising import Int8Check
+from mxrepro.checkpoint.file import Checkpoint, Record
+from mxrepro.checkpoint.run_folder import weights_in
 from mxrepro.checkpoint.settings import fit_config, true_settings
 from mxrepro.config.loading import nest
 from mxrepro.core.model import Model
 from mxrepro.core.pipeline import Runner
-from mxrepro.core.run_folder import weights_in
 from mxrepro.errors import ConfigError, RunError
 from mxrepro.export.folder import FILES, MANIFEST, Export, read_export, write_manifest
 from mxrepro.models import model_class
 from mxrepro.utils import runtime
-from mxrepro.utils.checkpoint_file import Checkpoint, Record
 from mxrepro.utils.files import locked
 
 logger = logging.getLogger(__name__)

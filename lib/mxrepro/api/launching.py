@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 from easydict import EasyDict
 
+from mxrepro.checkpoint.run_folder import RunFolder
 from mxrepro.config import dump_config
-from mxrepro.core.run_folder import RunFolder
 from mxrepro.errors import ConfigError, RunError, StoppedError
 from mxrepro.utils import runtime
 from mxrepro.utils.files import write_text

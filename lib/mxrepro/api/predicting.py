@@ -8,6 +8,7 @@ import numpy as np
 from easydict import EasyDict
 
 from mxrepro.checkpoint.choice import choose_checkpoint, find_run
+from mxrepro.checkpoint.file import Checkpoint, StoredModel, read_checkpoint
 from mxrepro.checkpoint.settings import fit_config, require_same_graph, stored_config
 from mxrepro.config import Overrides, load_config
 from mxrepro.config.loading import flatten, parse_overrides
@@ -18,7 +19,6 @@ from mxrepro.export.runners import export_runner
 from mxrepro.models import MODELS, model_class, pipeline_class
 from mxrepro.structures import Prediction
 from mxrepro.utils import runtime
-from mxrepro.utils.checkpoint_file import Checkpoint, StoredModel, read_checkpoint
 from mxrepro.utils.files import StrPath
 from mxrepro.weights import tensorflow
 from mxrepro.weights.sources import read_weights
@@ -104,8 +104,8 @@ def make_predictor(cfg: EasyDict, source: Checkpoint | Export) -> Predictor:
 
 def open_model(
     path: StrPath, cfg: StrPath | None = None, overrides: Overrides = None
-) -> tuple[EasyDict, Any]:
-    """Return the settings that `load` would use, and the `Checkpoint` or `Export`."""
+) -> tuple[EasyDict, Checkpoint | Export]:
+    """Return the settings that `load` would use, and the weights."""
     recipe = load_config(cfg, overrides) if cfg else None
     path = Path(path).expanduser()
     export = find_export(path)

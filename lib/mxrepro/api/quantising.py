@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mxrepro.checkpoint.file import TrainingData
 from mxrepro.checkpoint.fingerprints import image_hash
 from mxrepro.core.held_out import HeldOutSet, require_data_path
 from mxrepro.core.model import Model
@@ -17,7 +18,6 @@ from mxrepro.dataset import IMDB, open_set, open_training_sets
 from mxrepro.dataset.checking import require_labelled, require_sound
 from mxrepro.errors import ConfigError, DataError, RunError
 from mxrepro.structures import Arrays, Scores
-from mxrepro.utils.checkpoint_file import TrainingData
 from mxrepro.utils.console import progress
 from mxrepro.utils.private_paths import without_folders
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from easydict import EasyDict
 
 from mxrepro.api.predicting import Predictor
-from mxrepro.core.run_folder import new_replaced_folder, set_folder
+from mxrepro.checkpoint.run_folder import new_replaced_folder, set_folder
 from mxrepro.dataset import IMDB
 from mxrepro.errors import DataError
 from mxrepro.report.findings import library_versions

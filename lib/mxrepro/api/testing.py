@@ -11,8 +11,9 @@ from easydict import EasyDict
 from mxrepro.api import results
 from mxrepro.api.predicting import Predictor, make_predictor
 from mxrepro.checkpoint.choice import choose_checkpoint
+from mxrepro.checkpoint.file import Checkpoint, read_checkpoint
+from mxrepro.checkpoint.run_folder import RunFolder
 from mxrepro.core.held_out import Coverage, HeldOutSet
-from mxrepro.core.run_folder import RunFolder
 from mxrepro.core.tester import score_set
 from mxrepro.errors import ConfigError
 from mxrepro.export.folder import Export
@@ -20,7 +21,6 @@ from mxrepro.report.findings import Observer
 from mxrepro.report.findings_file import Findings, write_findings
 from mxrepro.report.page import require_replaceable, write_page
 from mxrepro.structures import Prediction, Scores
-from mxrepro.utils.checkpoint_file import Checkpoint, read_checkpoint
 from mxrepro.utils.console import log_to_file
 from mxrepro.utils.files import file_name, locked, write_text
 from mxrepro.utils.picture_file import write_picture

@@ -10,13 +10,14 @@ from easydict import EasyDict
 
 from mxrepro.api.results import retire_results
 from mxrepro.checkpoint.choice import choose_resume_point
+from mxrepro.checkpoint.file import Checkpoint, TrainingData, read_checkpoint
 from mxrepro.checkpoint.fingerprints import distinct_images
 from mxrepro.checkpoint.resume import replaced_checkpoints, resume_position, resume_training_data
+from mxrepro.checkpoint.run_folder import CONFIG_FILE, Position, RunFolder
 from mxrepro.checkpoint.settings import fit_config
 from mxrepro.config import dump_config
 from mxrepro.core.held_out import HeldOutSet
 from mxrepro.core.loader import TrainLoader
-from mxrepro.core.run_folder import CONFIG_FILE, Position, RunFolder
 from mxrepro.core.team import Team, join
 from mxrepro.core.trainer import Trainer, follow
 from mxrepro.core.validation import Validation
@@ -26,7 +27,6 @@ from mxrepro.errors import ConfigError, DataError, RunError
 from mxrepro.models import model_class
 from mxrepro.structures import Arrays
 from mxrepro.utils import runtime
-from mxrepro.utils.checkpoint_file import Checkpoint, TrainingData, read_checkpoint
 from mxrepro.utils.console import log_to_file
 from mxrepro.utils.files import locked, write_text
 from mxrepro.weights.sources import locate_weights, read_weights

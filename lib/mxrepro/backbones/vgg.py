@@ -3,9 +3,9 @@
 import mxnet as mx
 from mxnet.gluon import HybridBlock, nn
 
+from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.errors import WeightsError
 from mxrepro.structures import Arrays
-from mxrepro.utils.checkpoint_file import Checkpoint
 
 DEPTHS = (2, 2, 3, 3, 3)
 

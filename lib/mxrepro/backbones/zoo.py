@@ -3,11 +3,11 @@
 import mxnet as mx
 from mxnet.gluon import Block, HybridBlock
 
+from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.core.gluon_blocks import settle_shapes
 from mxrepro.errors import ConfigError, WeightsError
 from mxrepro.structures import Arrays
 from mxrepro.utils import runtime
-from mxrepro.utils.checkpoint_file import Checkpoint
 
 _RESNET = ("conv1", "bn1", "relu", "maxpool", "layer1", "layer2", "layer3", "layer4")
 _PROBE = 256

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from easydict import EasyDict
 
-from mxrepro.core.run_folder import CHECKPOINT_NAME, Position, RunFolder, weights_in
+from mxrepro.checkpoint.run_folder import CHECKPOINT_NAME, Position, RunFolder, weights_in
 from mxrepro.errors import ConfigError, RunError, WeightsError
 
 logger = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from mxrepro.checkpoint.file import IMAGE_HASH_BYTES
 from mxrepro.dataset.imdb import IMDB
-from mxrepro.utils.checkpoint_file import IMAGE_HASH_BYTES
 from mxrepro.utils.console import progress
 from mxrepro.utils.parallel import prefetch
 from mxrepro.utils.runtime import thread_count

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from easydict import EasyDict
 
+from mxrepro.checkpoint.file import Checkpoint, TrainingData, read_checkpoint
+from mxrepro.checkpoint.run_folder import Position, RunFolder
 from mxrepro.checkpoint.settings import differences
-from mxrepro.core.run_folder import Position, RunFolder
 from mxrepro.errors import DataError
-from mxrepro.utils.checkpoint_file import Checkpoint, TrainingData, read_checkpoint
 
 logger = logging.getLogger(__name__)
 

@@ -19,8 +19,8 @@ from mxrepro.api import (
 )
 from mxrepro.api.batch import predict_files
 from mxrepro.api.launching import Layout, train_with_workers
+from mxrepro.checkpoint.run_folder import RunFolder
 from mxrepro.config import load_config
-from mxrepro.core.run_folder import RunFolder
 from mxrepro.errors import ConfigError
 from mxrepro.structures import Scores
 from mxrepro.utils import runtime

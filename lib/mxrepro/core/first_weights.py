@@ -7,9 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 from easydict import EasyDict
 
+from mxrepro.checkpoint.file import Checkpoint, with_test_arrays
 from mxrepro.errors import ConfigError, WeightsError
 from mxrepro.structures import Arrays, Shapes
-from mxrepro.utils.checkpoint_file import Checkpoint, with_test_arrays
 from mxrepro.weights.sources import locate_weights, read_weights
 
 logger = logging.getLogger(__name__)

@@ -9,6 +9,7 @@ import numpy as np
 from easydict import EasyDict
 from mxnet.gluon import Block, nn
 
+from mxrepro.checkpoint.file import Checkpoint, without_test_arrays
 from mxrepro.core.gluon_blocks import Part, load_weights, parameters
 from mxrepro.core.model import Model
 from mxrepro.core.optimizers import (
@@ -25,7 +26,6 @@ from mxrepro.core.team import ALONE, Team
 from mxrepro.errors import ConfigError, NotFiniteError
 from mxrepro.speed.tuning import choose_precision
 from mxrepro.structures import Arrays
-from mxrepro.utils.checkpoint_file import Checkpoint, without_test_arrays
 from mxrepro.utils.memory import Trimmer
 
 Losses = dict[str, mx.nd.NDArray]

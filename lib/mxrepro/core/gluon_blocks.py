@@ -8,11 +8,11 @@ import numpy as np
 from mxnet.gluon import Block, HybridBlock, Parameter
 from mxnet.symbol import Symbol
 
+from mxrepro.checkpoint.file import Checkpoint, fit_arrays, with_test_arrays
 from mxrepro.core.model import Graph
 from mxrepro.speed.frozen import split_frozen
 from mxrepro.speed.tuning import tune
 from mxrepro.structures import Arrays, Shapes
-from mxrepro.utils.checkpoint_file import Checkpoint, fit_arrays, with_test_arrays
 
 NDArrays = dict[str, mx.nd.NDArray]
 

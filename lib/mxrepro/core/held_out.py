@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from easydict import EasyDict
 
+from mxrepro.checkpoint.file import TrainingData
 from mxrepro.checkpoint.fingerprints import image_hashes, set_fingerprint
 from mxrepro.checkpoint.settings import scoring_settings
 from mxrepro.dataset import IMDB, open_set
 from mxrepro.dataset.checking import inspect_set
 from mxrepro.errors import ConfigError, DataError
-from mxrepro.utils.checkpoint_file import TrainingData
 from mxrepro.utils.private_paths import NOT_STORED
 
 logger = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
-from mxrepro.core.run_folder import METRICS_FILE
+from mxrepro.checkpoint.run_folder import METRICS_FILE
 from mxrepro.utils.files import write_text
 
 Row = dict[str, Any]  # One line of `metrics.jsonl`, as docs/runs.md describes it.

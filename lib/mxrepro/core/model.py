@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 from easydict import EasyDict
 
+from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.core.pipeline import Pipeline, Runner
 from mxrepro.core.team import ALONE, Team
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.errors import ConfigError
 from mxrepro.structures import Arrays, Shapes
-from mxrepro.utils.checkpoint_file import Checkpoint
 
 if TYPE_CHECKING:
     from mxnet.symbol import Symbol

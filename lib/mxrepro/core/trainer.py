@@ -9,15 +9,15 @@ from contextlib import closing
 import numpy as np
 from tqdm import tqdm
 
+from mxrepro.checkpoint.file import Checkpoint, Record, TrainingData
+from mxrepro.checkpoint.run_folder import Position, RunFolder
 from mxrepro.core.callback import Speedometer
 from mxrepro.core.history import History
 from mxrepro.core.loader import TrainLoader
 from mxrepro.core.model import Learner
-from mxrepro.core.run_folder import Position, RunFolder
 from mxrepro.core.validation import Validation
 from mxrepro.errors import NotFiniteError, StoppedError
 from mxrepro.structures import Arrays
-from mxrepro.utils.checkpoint_file import Checkpoint, Record, TrainingData
 from mxrepro.utils.console import progress
 from mxrepro.utils.lr_scheduler import drop_updates, make_schedule, warn_of_endless_warmup
 from mxrepro.utils.signals import stop_requests

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mxrepro.checkpoint.choice import choose_best_epoch
+from mxrepro.checkpoint.file import Checkpoint, read_checkpoint
+from mxrepro.checkpoint.run_folder import RunFolder
 from mxrepro.core.held_out import HeldOutSet
 from mxrepro.core.history import History
 from mxrepro.core.model import Model
-from mxrepro.core.run_folder import RunFolder
 from mxrepro.core.tester import score_set
-from mxrepro.utils.checkpoint_file import Checkpoint, read_checkpoint
 
 if TYPE_CHECKING:
     from mxnet import Context

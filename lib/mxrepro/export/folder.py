@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from mxrepro.core.run_folder import EXPORT_FILE
+from mxrepro.checkpoint.file import Record
+from mxrepro.checkpoint.run_folder import EXPORT_FILE
 from mxrepro.errors import WeightsError
-from mxrepro.utils.checkpoint_file import Record
 from mxrepro.utils.files import MEGABYTE, read_bytes, write_text
 
 FORMAT_VERSION = 1

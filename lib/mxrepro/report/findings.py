@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from mxrepro.checkpoint.file import StoredModel
 from mxrepro.checkpoint.settings import TRAINING_KEYS, true_settings
 from mxrepro.core.held_out import Coverage, HeldOutSet
 from mxrepro.core.history import read_history
@@ -19,7 +20,6 @@ from mxrepro.core.review import Picture, Verdict
 from mxrepro.report.findings_file import Curves, Findings
 from mxrepro.report.published import published
 from mxrepro.structures import Prediction, Scores
-from mxrepro.utils.checkpoint_file import StoredModel
 from mxrepro.utils.private_paths import without_folders
 
 EXAMPLES = 4

@@ -11,11 +11,11 @@ from typing import Any
 import yaml
 from easydict import EasyDict
 
+from mxrepro.checkpoint.file import Record
 from mxrepro.checkpoint.settings import TRAINING_KEYS
 from mxrepro.config import load_config
 from mxrepro.config.loading import flatten
 from mxrepro.config.schema import Setting, model_of, schemas
-from mxrepro.utils.checkpoint_file import Record
 
 # The starts of the keys that may differ from the paper's recipe.
 _INCIDENTAL = (

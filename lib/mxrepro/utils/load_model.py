@@ -4,7 +4,7 @@ from pathlib import Path
 
 import mxnet as mx
 
-from mxrepro.utils.checkpoint_file import read_checkpoint, with_test_arrays
+from mxrepro.checkpoint.file import read_checkpoint, with_test_arrays
 
 Params = dict[str, mx.nd.NDArray]
 

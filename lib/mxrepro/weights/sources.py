@@ -6,9 +6,9 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
+from mxrepro.checkpoint.file import Checkpoint, read_checkpoint
 from mxrepro.errors import WeightsError
 from mxrepro.utils import runtime
-from mxrepro.utils.checkpoint_file import Checkpoint, read_checkpoint
 from mxrepro.weights import darknet, tensorflow, timm
 
 logger = logging.getLogger(__name__)

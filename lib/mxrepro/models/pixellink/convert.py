@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
+from mxrepro.checkpoint.file import Checkpoint, adopted
 from mxrepro.config import load_config
 from mxrepro.errors import WeightsError
 from mxrepro.structures import Arrays
-from mxrepro.utils.checkpoint_file import Checkpoint, adopted
 
 _AVERAGE = "/ExponentialMovingAverage"
 # An optional scope, the layer and the kind, such as pixel_cls/score_from_fc7/weights.

@@ -8,6 +8,7 @@ import mxnet as mx
 import numpy as np
 from easydict import EasyDict
 
+from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.core.first_weights import below, keep_what_fits, pretrained, random_arrays
 from mxrepro.core.gluon_backend import GluonLearner, GluonModel, Losses, Phase
 from mxrepro.core.gluon_blocks import Part, picture_graph, shapes_of
@@ -22,7 +23,6 @@ from mxrepro.models.pixellink.pipeline import PixelLinkPipeline
 from mxrepro.models.pixellink.suggest import learnt_settings, suggest_settings
 from mxrepro.models.pixellink.targets import map_targets
 from mxrepro.structures import Arrays
-from mxrepro.utils.checkpoint_file import Checkpoint
 from mxrepro.utils.image import to_tensor
 
 

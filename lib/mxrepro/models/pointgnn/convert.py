@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
+from mxrepro.checkpoint.file import Checkpoint, adopted
 from mxrepro.config import config_from_settings
 from mxrepro.errors import WeightsError
-from mxrepro.utils.checkpoint_file import Checkpoint, adopted
 from mxrepro.utils.files import MEGABYTE, read_bytes
 
 _MARK = "output/predictor/cls/fully_connected/weights"

@@ -9,6 +9,7 @@ import mxnet as mx
 import numpy as np
 from easydict import EasyDict
 
+from mxrepro.checkpoint.file import Checkpoint, with_test_arrays
 from mxrepro.core.first_weights import keep_what_fits, pretrained, random_arrays
 from mxrepro.core.gluon_backend import GluonLearner, GluonModel, Losses, Phase
 from mxrepro.core.gluon_blocks import load_weights, parameters, shapes_of, tested_weights
@@ -25,7 +26,6 @@ from mxrepro.models.pointgnn.loss import vertex_losses
 from mxrepro.models.pointgnn.network import PointGNNNetwork
 from mxrepro.models.pointgnn.pipeline import PointGNNPipeline
 from mxrepro.structures import Arrays
-from mxrepro.utils.checkpoint_file import Checkpoint, with_test_arrays
 from mxrepro.utils.names import class_key
 
 logger = logging.getLogger(__name__)

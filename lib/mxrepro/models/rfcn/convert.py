@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 from easydict import EasyDict
 
+from mxrepro.checkpoint.file import fit_arrays, read_checkpoint, without_test_arrays
 from mxrepro.errors import ConfigError, WeightsError
 from mxrepro.structures import BACKGROUND, Arrays, Shapes
 from mxrepro.symbols.heads import Head
 from mxrepro.symbols.resnet import unit_names
 from mxrepro.symbols.two_stage import TwoStageDetector, is_new
-from mxrepro.utils.checkpoint_file import fit_arrays, read_checkpoint, without_test_arrays
 from mxrepro.utils.names import class_key
 from mxrepro.weights import timm
 from mxrepro.weights.sources import locate_weights

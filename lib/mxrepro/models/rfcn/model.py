@@ -10,6 +10,12 @@ import mxnet as mx
 import numpy as np
 from easydict import EasyDict
 
+from mxrepro.checkpoint.file import (
+    Checkpoint,
+    fit_arrays,
+    with_test_arrays,
+    without_test_arrays,
+)
 from mxrepro.config.schema import standard_classes
 from mxrepro.core import metric
 from mxrepro.core.model import Entry, Graph, Model, Step
@@ -27,12 +33,6 @@ from mxrepro.structures import Arrays, Sample
 from mxrepro.symbols import resnet_v1_101_rfcn
 from mxrepro.symbols.losses import box_normalisation
 from mxrepro.symbols.two_stage import TwoStageDetector
-from mxrepro.utils.checkpoint_file import (
-    Checkpoint,
-    fit_arrays,
-    with_test_arrays,
-    without_test_arrays,
-)
 
 logger = logging.getLogger(__name__)
 

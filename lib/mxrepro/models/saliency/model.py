@@ -11,6 +11,7 @@ import mxnet as mx
 import numpy as np
 from easydict import EasyDict
 
+from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.core.first_weights import below, keep_what_fits, pretrained, random_arrays
 from mxrepro.core.gluon_backend import GluonLearner, GluonModel, Losses, Phase
 from mxrepro.core.gluon_blocks import Part, picture_graph, shapes_of
@@ -25,7 +26,6 @@ from mxrepro.models.saliency.loss import decoder_losses, encoder_losses
 from mxrepro.models.saliency.network import EDGE_BLOCKS, MutualNetwork
 from mxrepro.models.saliency.pipeline import STAGES, MLMSNetPipeline
 from mxrepro.structures import Arrays
-from mxrepro.utils.checkpoint_file import Checkpoint
 
 logger = logging.getLogger(__name__)
 

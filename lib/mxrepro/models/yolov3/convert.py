@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mxrepro.checkpoint.file import Checkpoint, adopted
 from mxrepro.config import config_from_settings
 from mxrepro.config.schema import standard_classes
 from mxrepro.errors import WeightsError
@@ -24,7 +25,6 @@ from mxrepro.models.yolov3.layers import (
     with_pyramid,
 )
 from mxrepro.structures import Arrays, Shapes
-from mxrepro.utils.checkpoint_file import Checkpoint, adopted
 from mxrepro.utils.files import MEGABYTE, read_lines, write_text
 from mxrepro.utils.image import Scaling
 from mxrepro.utils.names import class_key

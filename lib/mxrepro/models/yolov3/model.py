@@ -10,6 +10,7 @@ import numpy as np
 from easydict import EasyDict
 
 from mxrepro.backbones.zoo import Backbone
+from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.core.first_weights import pretrained
 from mxrepro.core.gluon_backend import GluonLearner, GluonModel, Losses, Phase
 from mxrepro.core.gluon_blocks import Part, picture_graph, tested_weights
@@ -27,7 +28,6 @@ from mxrepro.models.yolov3.network import YoloNetwork
 from mxrepro.models.yolov3.pipeline import YOLOv3Pipeline
 from mxrepro.models.yolov3.suggest import suggest_settings
 from mxrepro.structures import Arrays
-from mxrepro.utils.checkpoint_file import Checkpoint
 
 
 class YOLOv3(YOLOv3Pipeline, GluonModel):

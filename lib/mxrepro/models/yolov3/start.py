@@ -5,13 +5,13 @@ import re
 
 from easydict import EasyDict
 
+from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.core.first_weights import below, keep_what_fits, random_arrays
 from mxrepro.core.gluon_blocks import shapes_of
 from mxrepro.models.yolov3.convert import darknet_arrays, float_count, gluoncv_arrays
 from mxrepro.models.yolov3.layers import anchors_of, heads_of, with_heads_for
 from mxrepro.models.yolov3.network import YoloNetwork
 from mxrepro.structures import Arrays
-from mxrepro.utils.checkpoint_file import Checkpoint
 from mxrepro.weights.darknet import FLOATS
 
 # The objectness and class probabilities of a new head.

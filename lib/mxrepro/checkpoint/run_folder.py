@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 from easydict import EasyDict
 
+from mxrepro.checkpoint.file import Checkpoint, Record, read_checkpoint, write_checkpoint
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.structures import Arrays
-from mxrepro.utils.checkpoint_file import Checkpoint, Record, read_checkpoint, write_checkpoint
 from mxrepro.utils.files import atomic_write
 
 logger = logging.getLogger(__name__)
