@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 
 from mxrepro.config.schema import Setting, schemas
-from mxrepro.models import MODELS
+from mxrepro.registry import MODELS
 
 INTRODUCTION = """\
 # Settings

@@ -24,8 +24,9 @@ def test_a_toy_model_gets_every_command(tmp_path):
     shutil.copytree(ROOT / "experiments", package / "experiments")
 
     shutil.copytree(ROOT / "tests/models/toy", package / "models/toy")
-    entries = package / "models/__init__.py"
-    entries.write_text(entries.read_text().replace("MODELS = {", 'MODELS = {"toy": "Toy",'))
+    entry = 'MODELS = {"toy": Registration("Toy", {"toy": None}),'
+    registry = package / "registry.py"
+    registry.write_text(registry.read_text().replace("MODELS = {", entry))
     write(package / "experiments/toy/cfgs/demo.yaml", RECIPE)
 
     write(tmp_path / "a.png", noise())

@@ -63,6 +63,7 @@ def test_data_settings_and_scoring_load_without_mxnet_or_a_changed_environment()
 import os, sys
 before = dict(os.environ)
 import mxrepro.config, mxrepro.dataset, mxrepro.rpn.rpn, mxrepro.nms.nms, mxrepro.cli.commands
+from mxrepro.api import batch, checking, demos, exporting, launching, recipes, reporting, scoring
 print('mxnet' in sys.modules, 'cv2' in sys.modules, before == dict(os.environ))"""
     assert python(code) == "False False True"
 

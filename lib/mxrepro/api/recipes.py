@@ -14,7 +14,8 @@ from mxrepro.dataset import open_set, open_training_sets, reader
 from mxrepro.dataset.checking import require_sound
 from mxrepro.dataset.layout import label_stems, stem_key
 from mxrepro.errors import ConfigError, DataError
-from mxrepro.models import MODELS, model_class
+from mxrepro.models import model_class
+from mxrepro.registry import MODELS
 from mxrepro.utils import runtime
 from mxrepro.utils.files import files_under, open_regular, write_text
 from mxrepro.utils.picture_file import PICTURE_SUFFIXES

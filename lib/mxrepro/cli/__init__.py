@@ -8,6 +8,7 @@ from contextlib import redirect_stdout, suppress
 
 from mxrepro.cli.parser import build_parser
 from mxrepro.errors import MxreproError, StoppedError
+from mxrepro.utils import runtime
 from mxrepro.utils.signals import Interrupted, stop_at_once
 
 
@@ -33,6 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(args: Namespace) -> None:
+    runtime.choose_blas_kernels()  # NumPy reads this when it is first imported.
     from mxrepro.cli import commands  # Not before, so that --help answers at once.
     from mxrepro.utils.console import log_to_console, writing_to
 

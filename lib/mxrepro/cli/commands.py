@@ -1,4 +1,7 @@
-"""Each command: from its flags to a job of `api`. What one returns is printed."""
+"""Each command: from its flags to a job of `api`. What one returns is printed.
+
+A command imports its own job alone, since importing all of them takes a second.
+"""
 
 import json
 from argparse import Namespace
@@ -6,19 +9,6 @@ from pathlib import Path
 
 from easydict import EasyDict
 
-from mxrepro.api import (
-    checking,
-    demos,
-    exporting,
-    predicting,
-    recipes,
-    reporting,
-    scoring,
-    testing,
-    training,
-)
-from mxrepro.api.batch import predict_files
-from mxrepro.api.launching import Layout, train_with_workers
 from mxrepro.checkpoint.run_folder import RunFolder
 from mxrepro.config import load_config
 from mxrepro.errors import ConfigError
@@ -44,10 +34,14 @@ def _result(args: Namespace, scores: Scores) -> str | None:
 
 
 def demo(args: Namespace) -> str | None:
+    from mxrepro.api import demos
+
     return _result(args, demos.run_demo(args.model, Path(args.out), args.set))
 
 
 def init(args: Namespace) -> None:
+    from mxrepro.api import recipes
+
     images = args.images or args.data
     labels = args.labels or args.data
     if not (images and labels):
@@ -56,14 +50,18 @@ def init(args: Namespace) -> None:
 
 
 def check(args: Namespace) -> None:
+    from mxrepro.api import checking
+
     checking.check(_config(args) if args.cfg else None)
 
 
 def _train(cfg: EasyDict, args: Namespace) -> None:
+    from mxrepro.api import checking, launching, training
+
     checking.log_learning_rate_drops(cfg)
-    layout = Layout(args.workers or 1, args.hosts, args.host_rank, args.master)
-    if args.workers or layout != Layout(1):
-        train_with_workers(
+    layout = launching.Layout(args.workers or 1, args.hosts, args.host_rank, args.master)
+    if args.workers or layout != launching.Layout(1):
+        launching.train_with_workers(
             cfg, layout, [flag for flag in ("resume", "restart") if vars(args)[flag]]
         )
     else:
@@ -75,6 +73,8 @@ def train(args: Namespace) -> None:
 
 
 def test(args: Namespace) -> str | None:
+    from mxrepro.api import predicting, testing
+
     if args.model:
         cfg, checkpoint = predicting.open_model(args.model, args.cfg, _overrides(args))
     elif args.cfg:
@@ -85,6 +85,8 @@ def test(args: Namespace) -> str | None:
 
 
 def train_test(args: Namespace) -> str | None:
+    from mxrepro.api import testing
+
     cfg = _config(args)
     testing.require_testable(cfg)
     with log_to_file(RunFolder.of(cfg).path, cfg.name):
@@ -95,7 +97,9 @@ def train_test(args: Namespace) -> str | None:
 
 
 def predict(args: Namespace) -> None:
-    predict_files(
+    from mxrepro.api import batch, predicting
+
+    batch.predict_files(
         lambda: predicting.load(args.model, args.cfg, _overrides(args)),
         args.inputs,
         Path(args.out),
@@ -104,6 +108,8 @@ def predict(args: Namespace) -> None:
 
 
 def export(args: Namespace) -> None:
+    from mxrepro.api import exporting, predicting
+
     if args.max_loss is not None and not args.int8:
         raise ConfigError("--max-loss: is for --int8; add that, or leave it out")
     cfg, checkpoint = predicting.open_model(args.model, args.cfg, args.set)
@@ -112,20 +118,28 @@ def export(args: Namespace) -> None:
 
 
 def report(args: Namespace) -> None:
+    from mxrepro.api import reporting
+
     reporting.write_report([*map(Path, args.runs)], Path(args.out), args.cfg, args.set)
 
 
 def score(args: Namespace) -> str | None:
+    from mxrepro.api import scoring
+
     runtime.require("cv2")
     return _result(args, scoring.score(args.protocol, Path(args.truth), Path(args.results)))
 
 
 def score_kitti(args: Namespace) -> str | None:
+    from mxrepro.api import scoring
+
     image_set = Path(args.image_set) if args.image_set else None
     return _result(args, scoring.score_kitti(Path(args.truth), Path(args.results), image_set))
 
 
 def score_voc(args: Namespace) -> str | None:
+    from mxrepro.api import scoring
+
     scores = scoring.score_voc(
         Path(args.truth), args.image_set, Path(args.results), args.ap_method, args.exif
     )

@@ -4,7 +4,7 @@ import argparse
 from typing import NoReturn
 
 from mxrepro import __version__
-from mxrepro.models import MODELS
+from mxrepro.registry import MODELS
 
 # Each protocol's title, and what its --truth and --results are.
 _PROTOCOLS = {
@@ -94,7 +94,7 @@ def build_parser() -> argparse.ArgumentParser:
         return added
 
     demo = command("demo", "train and test a small model on generated data")
-    demo.add_argument("model", nargs="?", default="rfcn", choices=MODELS)
+    demo.add_argument("model", nargs="?", default=next(iter(MODELS)), choices=MODELS)
     demo.add_argument("--out", default="output/demo", help="folder to write to (%(default)s)")
     _overrides(demo)
     _json(demo)
@@ -139,7 +139,8 @@ def build_parser() -> argparse.ArgumentParser:
     export = command("export", "write a trained model for another program")
     export.add_argument("--model", required=True, help="a run's folder, or a weights file")
     _recipe(export, required=False)
-    export.add_argument("--format", required=True, choices=["onnx", "mxnet", "darknet"])
+    own_formats = [kind for model in MODELS.values() for kind in model.export_formats]
+    export.add_argument("--format", required=True, choices=["onnx", "mxnet", *own_formats])
     export.add_argument("--int8", action="store_true", help="quantise ONNX on the recipe's data")
     export.add_argument("--max-loss", type=fraction, help="of the score, for --int8 (0.01)")
     export.add_argument("--out", required=True, help="folder to write to")

@@ -1,4 +1,5 @@
 # Settings that every model has. `Setting` in schema.py explains the fields.
+symbol: {type: text, baked: true, doc: "The network, which also tells the model."}
 name: {default: run, type: name, doc: "The run's folder under `output_path`. A recipe's file name, less its ending, sets it."}
 output_path: {default: ./output, type: text, doc: Where runs are kept.}
 gpus: {default: '', type: int, min: 0, max: 1023, items: 0, joined: ',', doc: "GPU numbers. Their count, times `TRAIN.BATCH_IMAGES`, is the number of images summed in an update, even on fewer GPUs or on the CPU. Empty means the CPU, and counts as one."}

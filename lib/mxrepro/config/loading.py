@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import yaml
 from easydict import EasyDict
 
-from mxrepro.config.schema import Setting, model_of, nearest, schemas, standard_classes
+from mxrepro.config.schema import Setting, nearest, schemas, standard_classes
 from mxrepro.config.yaml_text import parse_yaml
 from mxrepro.errors import ConfigError
+from mxrepro.registry import MODELS, missing_relative, model_of
 from mxrepro.utils.files import MEGABYTE, StrPath, read_bytes
 
 Overrides = Sequence[str] | Mapping[str, Any] | None
@@ -137,42 +138,26 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     return values
 
 
-def _refuse_relatives(symbol: str, layers: list[_Layer]) -> None:
-    """Point a YAML of Deformable-ConvNets' other families, or its other mode, to our nearest."""
+def _schema_for(layers: list[_Layer]) -> Mapping[str, Setting]:
+    named = [layer for layer in layers if "symbol" in layer.values]
+    symbol = str(named[-1].values["symbol"]) if named else ""
     values = {key: str(value).lower() for layer in layers for key, value in layer.values.items()}
-    families = {"deeplab": "DeepLab", "fpn": "FPN", "rcnn": "Faster R-CNN"}
-    kind = next((name for part, name in families.items() if part in symbol), "")
-    staged = any(key.startswith("TRAIN.ALTERNATE") for key in values)
-    if "rfcn" in symbol and values.get("TRAIN.END2END", str(not staged).lower()) in (
-        "false",
-        "no",
-        "off",
-        "0",
-    ):
-        kind = "alternating training (TRAIN.END2END is not true)"
-    if kind:
-        data = "coco_trainval" if values.get("dataset.dataset") == "coco" else "voc0712"
-        recipe = f"rfcn/resnet_v1_101_{data}_rfcn{'_dcn' * ('dcn' in symbol)}_end2end_ohem"
-        recipe = "saliency/vgg16_duts" if kind == "DeepLab" else recipe
+    relative = missing_relative(symbol.lower(), values)
+    if relative:
+        kind, recipe = relative
         raise ConfigError(
             f"{layers[-2].source}: {symbol} here is {kind}, which mxrepro does not have; the "
             f"nearest recipe is {recipe}"
         )
-
-
-def _schema_for(layers: list[_Layer]) -> Mapping[str, Setting]:
-    named = [layer for layer in layers if "symbol" in layer.values]
-    symbol = str(named[-1].values["symbol"]) if named else ""
-    _refuse_relatives(symbol.lower(), layers)
-    if model := model_of(symbol):
+    model = model_of(symbol)
+    if model:
         return schemas()[model]
-    known = [name for schema in schemas().values() for name in schema["symbol"].choices]
-    problem = (
-        f"{named[-1].source}: unknown symbol {symbol!r}"
-        if named
-        else f"{layers[0].source}: no symbol"
-    )
-    raise ConfigError(f"{problem}; set symbol to one of {', '.join(known)}")
+    known = ", ".join(name for model in MODELS.values() for name in model.networks)
+    if named:
+        raise ConfigError(
+            f"{named[-1].source}: unknown symbol {symbol!r}; set symbol to one of {known}"
+        )
+    raise ConfigError(f"{layers[0].source}: no symbol; set symbol to one of {known}")
 
 
 def _merge(layers: list[_Layer]) -> EasyDict:

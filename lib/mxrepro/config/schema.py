@@ -11,6 +11,7 @@ from typing import Any
 
 import yaml
 
+from mxrepro.registry import MODELS
 from mxrepro.utils.names import class_key
 
 _PACKAGE = Path(__file__).parent.parent
@@ -134,13 +135,18 @@ def _class_names(raw: Any) -> list[str]:
     return names
 
 
-def _read(path: Path) -> dict[str, Setting]:
+def _read_yaml(path: str) -> Any:
+    # Every command reads these files, and LibYAML is ten times as fast as the Python parser.
+    return yaml.load((_PACKAGE / path).read_bytes(), yaml.CSafeLoader)
+
+
+def _read_schema(model: str) -> dict[str, Setting]:
     """Lay a model's file over the shared ones that it includes, field by field."""
-    own = yaml.safe_load(path.read_bytes())
+    own = _read_yaml(f"models/{model}/defaults.yaml")
     included = ["defaults", "data", *own.pop("include", [])]
-    shared = (_PACKAGE / f"config/{name}.yaml" for name in included)
-    specs: dict[str, dict[str, Any]] = {}
-    for layer in [*(yaml.safe_load(file.read_bytes()) for file in shared), own]:
+    networks = list(MODELS[model].networks)
+    specs: dict[str, dict[str, Any]] = {"symbol": {"default": networks[0], "choices": networks}}
+    for layer in [*(_read_yaml(f"config/{name}.yaml") for name in included), own]:
         for key, spec in layer.items():
             specs[key] = specs.get(key, {}) | spec
     return {key: Setting(**spec) for key, spec in specs.items()}
@@ -149,22 +155,13 @@ def _read(path: Path) -> dict[str, Setting]:
 @cache
 def schemas() -> Mapping[str, Mapping[str, Setting]]:
     """Return every model's settings, the shared ones included, by dotted key."""
-    files = sorted(_PACKAGE.glob("models/*/defaults.yaml"))
-    return {path.parent.name: _read(path) for path in files}
-
-
-def model_of(symbol: str) -> str | None:
-    """Return the model whose `symbol` setting offers this network."""
-    for model, schema in schemas().items():
-        if symbol.lower() in schema["symbol"].choices:
-            return model
-    return None
+    return {model: _read_schema(model) for model in MODELS}
 
 
 @cache
 def standard_classes() -> Mapping[str, list[str]]:
     """Return the class names of the public data sets, by `dataset.dataset`."""
-    return yaml.safe_load((_PACKAGE / "config/class_names.yaml").read_bytes())
+    return _read_yaml("config/class_names.yaml")
 
 
 def nearest(word: str, known: Collection[str]) -> str:

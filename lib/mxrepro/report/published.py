@@ -15,7 +15,8 @@ from mxrepro.checkpoint.file import Record
 from mxrepro.checkpoint.settings import TRAINING_KEYS
 from mxrepro.config import load_config
 from mxrepro.config.loading import flatten
-from mxrepro.config.schema import Setting, model_of, schemas
+from mxrepro.config.schema import Setting, schemas
+from mxrepro.registry import model_of
 
 # The starts of the keys that may differ from the paper's recipe.
 _INCIDENTAL = (

@@ -1,4 +1,3 @@
 include: [gluon]
-symbol: {default: toy, type: text, choices: [toy], baked: true, doc: The model.}
 dataset.dataset: {default: saliency, choices: [saliency]}
 network.WIDTH: {default: 8, type: int, min: 1, baked: true, doc: Hidden channels.}

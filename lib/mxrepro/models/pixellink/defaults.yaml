@@ -1,6 +1,5 @@
 # PixelLink's settings. `Setting` in config/schema.py explains the fields.
 include: [gluon]
-symbol: {default: pixellink, type: text, choices: [pixellink], baked: true, doc: The model.}
 dataset.dataset: {default: icdar2015, choices: [icdar2015]}
 dataset.dataset_path: {default: ./data/icdar2015}
 

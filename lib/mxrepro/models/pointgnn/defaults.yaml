@@ -1,6 +1,5 @@
 # Point-GNN's settings, at the authors' values for cars. Lengths are in metres.
 include: [gluon]
-symbol: {default: pointgnn, type: text, choices: [pointgnn], baked: true, doc: The model.}
 dataset.dataset: {default: kitti, choices: [kitti]}
 dataset.dataset_path: {default: ./data/kitti}
 dataset.test_image_set: {default: val}

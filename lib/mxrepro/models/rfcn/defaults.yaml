@@ -1,6 +1,5 @@
 # R-FCN's settings. `Setting` in config/schema.py explains the fields.
 include: [box_data]
-symbol: {default: resnet_v1_101_rfcn, type: text, choices: [resnet_v1_101_rfcn, resnet_v1_50_rfcn, resnet_v1_18_rfcn, resnet_v1_101_rfcn_dcn, resnet_v1_50_rfcn_dcn, resnet_v1_18_rfcn_dcn], baked: true, doc: The network. `_dcn` is the deformable one.}
 CLASS_AGNOSTIC: {default: true, type: bool, baked: true, doc: One box regressor for all classes.}
 SCALES: {default: [600, 1000], type: scales, doc: "Short side, and cap on the long side. Of a list of pairs, training draws one and testing takes the first."}
 

@@ -30,7 +30,7 @@ from mxrepro.models.rfcn.inputs import anchor_targets, sparse_shard, training_in
 from mxrepro.models.rfcn.pipeline import OFFSETS, OUTPUTS, RFCNPipeline
 from mxrepro.models.rfcn.suggest import suggest_settings
 from mxrepro.structures import Arrays, Sample
-from mxrepro.symbols import resnet_v1_101_rfcn
+from mxrepro.registry import network_class
 from mxrepro.symbols.losses import box_normalisation
 from mxrepro.symbols.two_stage import TwoStageDetector
 
@@ -49,7 +49,7 @@ class RFCN(RFCNPipeline, Model):
                 f"{cfg.name}: ANCHOR_SCALES and ANCHOR_RATIOS make {cfg.network.NUM_ANCHORS} "
                 f"anchors; the limit is {MAX_ANCHORS}"
             )
-        self.builder: TwoStageDetector = getattr(resnet_v1_101_rfcn, cfg.symbol)()
+        self.builder: TwoStageDetector = network_class(cfg.symbol)()
         if cfg.TEST.maps and not self.builder.deformable:
             raise ConfigError(f"{cfg.name}: {cfg.symbol} has no sampling points; leave out --maps")
 

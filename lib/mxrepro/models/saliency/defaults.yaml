@@ -1,6 +1,5 @@
 # MLMSNet's settings. `Setting` in config/schema.py explains the fields.
 include: [gluon]
-symbol: {default: mlmsnet, type: text, choices: [mlmsnet], baked: true, doc: The model.}
 dataset.dataset: {default: saliency, choices: [saliency]}
 dataset.dataset_path: {default: ./data/DUTS}
 dataset.edge_path: {default: '', type: text, doc: "A folder like BSDS500's, on which the edge modules train."}

@@ -1,6 +1,5 @@
 # YOLOv3's settings. `Setting` in config/schema.py explains the fields.
 include: [box_data, gluon]
-symbol: {default: yolov3, type: text, choices: [yolov3], baked: true, doc: The model.}
 
 network.pretrained: {default: '', type: text, doc: "Starting weights: `gluoncv/<name>`, a Hugging Face name, a file of either kind, Darknet weights, a trained YOLOv3, or `random`."}
 network.BACKBONE: {default: darknet53, type: text, baked: true, doc: "`darknet53`, or another ImageNet network of GluonCV's, such as `resnet18_v1b`."}
