@@ -88,7 +88,7 @@ def voc_xml(*objects, size=(60, 40), extra=""):
 
 
 def write(path, content):
-    """Write text, bytes, a PIL picture or R, G, B pixels, making the folders."""
+    """Write text, bytes, a PIL image or R, G, B pixels, making the folders."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(content, str | bytes):
         path.write_bytes(content.encode() if isinstance(content, str) else content)

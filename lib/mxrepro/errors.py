@@ -10,7 +10,7 @@ class ConfigError(MxreproError):
 
 
 class DataError(MxreproError):
-    """A picture, annotation, list or results file is wrong."""
+    """An image, annotation, list or results file is wrong."""
 
 
 class WeightsError(MxreproError):

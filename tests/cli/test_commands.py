@@ -106,7 +106,7 @@ def test_predict_writes_one_line_an_input_in_order(trained, run, tmp_path):
     pixels = noise(300, 200)
     first = write(tmp_path / "z/a.png", pixels)
     turned = save_turned(tmp_path / "photos/a.png", pixels, 6)
-    broken = write(tmp_path / "photos/b.jpg", "not a picture")
+    broken = write(tmp_path / "photos/b.jpg", "not an image")
     last = write(tmp_path / "photos/deep/c 猫.JPG", noise())
     write(tmp_path / "photos/notes.txt", "stray")
     out, before = tmp_path / "photos", turned.read_bytes()

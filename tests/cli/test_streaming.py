@@ -77,7 +77,7 @@ def test_a_users_video_is_not_overwritten(run, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["folder", "video"])
 def test_memory_stays_flat(run, tmp_path, kind):
-    """Ten times the pictures, which would take 1.4 GB, and in a folder of ever new sizes."""
+    """Ten times the images, which would take 1.4 GB, and in a folder of ever new sizes."""
     flags = "--model", STORED / "m-0001.params", "--format=onnx", "--out", tmp_path / "model"
     assert run("export", *flags).status == 0
     peaks = []

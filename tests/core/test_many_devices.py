@@ -167,14 +167,14 @@ def test_flags_that_make_no_layout(recipe, run, flags):
 
 
 def test_a_silent_host_is_a_fault_and_an_old_note_is_none(tmp_path, monkeypatch):
-    write(tmp_path / ".host1", "1 an earlier run's fault")
+    write(tmp_path / ".host1", "1 an earlier run's error")
     monkeypatch.setattr(launching, "SILENCE_SECONDS", -1)
     first, second = (
         launching._Hosts(tmp_path, launching.Layout(1, 2, rank, "x:1")) for rank in (0, 1)
     )
-    assert not list(first.faults())
+    assert not list(first.errors())
     second.tell("running")
-    assert not list(first.faults()) and "host 1 gives no sign of life" in next(first.faults())
+    assert not list(first.errors()) and "host 1 gives no heartbeat" in next(first.errors())
 
 
 @pytest.mark.slow
@@ -208,7 +208,7 @@ def test_two_hosts_stop_together_and_resume(recipe, run, tmp_path):
             assert first.poll() is None and second.poll() is None
             time.sleep(0.05)
         second.kill()
-        assert "host 1 gives no sign of life" in first.communicate(timeout=30)[1]
+        assert "host 1 gives no heartbeat" in first.communicate(timeout=30)[1]
     one, two = hosts()
     with one as first, two as second:
         assert (first.wait(timeout=300), second.wait(timeout=30)) == (0, 0)

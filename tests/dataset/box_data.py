@@ -8,7 +8,7 @@ from tests.helpers import noise, sets, voc_xml, write
 
 CLASSES = ["cat", "hot dog"]
 CATEGORY_IDS = [3, 17]
-# The class's number from 0, and x, y, width, height, in pictures of 60 × 40.
+# The class's number from 0, and x, y, width, height, in images of 60 × 40.
 SCENES = [[(1, 4, 2, 16, 8), (0, 0, 0, 60, 40)], [(0, 31, 7, 1, 13)], [], [(1, 20, 10, 40, 30)]]
 TRUTH = [
     ([[4, 2, 19, 9], [0, 0, 59, 39]], [2, 1]),
@@ -39,7 +39,7 @@ def truths(imdb):
     return [(t.xyxy.tolist(), t.labels.tolist()) for t in map(imdb.truth, range(len(imdb)))]
 
 
-def write_pictures(folder, seed=0):
+def write_images(folder, seed=0):
     return [write(folder / name, noise(seed=seed + n)) for n, name in enumerate(NAMES)]
 
 

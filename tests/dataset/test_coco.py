@@ -18,8 +18,8 @@ from tests.dataset.box_data import (
     TRUTH,
     instances,
     truths,
+    write_images,
     write_json,
-    write_pictures,
 )
 from tests.helpers import noise, save_turned, sets, write
 
@@ -28,7 +28,7 @@ REAL = "coco/annotations/instances_train2017_small.json"
 
 def open_document(root, document, classes=CLASSES, **options):
     if not (root / NAMES[0]).exists():
-        write_pictures(root)
+        write_images(root)
     write(
         root / "all.json", document if isinstance(document, str | bytes) else json.dumps(document)
     )
@@ -42,7 +42,7 @@ def changed(section, **fields):
 
 
 @pytest.mark.parametrize(
-    ("file", "pictures", "prefix", "name"),
+    ("file", "images", "prefix", "name"),
     [
         ("annotations/instances_val2017.json", "val2017", "", "val2017"),
         ("coco/annotations/instances_val2014.json", "coco/images/val2014", "", "val2014"),
@@ -54,16 +54,16 @@ def changed(section, **fields):
     ],
 )
 def test_layouts(tmp_path, file, pictures, prefix, name):
-    paths = write_pictures(tmp_path / pictures)
-    write_pictures(tmp_path / "train")
+    paths = write_images(tmp_path / pictures)
+    write_images(tmp_path / "train")
     write_json(tmp_path / file, instances(prefix))
     imdb = Coco(name, tmp_path, classes=CLASSES)
     assert truths(imdb) == TRUTH and [imdb.source(n) for n in range(4)] == paths
 
 
 def test_a_missing_picture_is_not_taken_from_another_set(tmp_path):
-    write_pictures(tmp_path / "train")
-    write_pictures(tmp_path / "val")[1].unlink()
+    write_images(tmp_path / "train")
+    write_images(tmp_path / "val")[1].unlink()
     write_json(tmp_path / "val.json", instances())
     with pytest.raises(DataError, match=r"val\.json: the image of 'IMG 1\.v2\.png' is missing"):
         require_sound([Coco("val", tmp_path, classes=CLASSES)])
@@ -90,7 +90,7 @@ def test_untidy_files_read_as_clean_ones(tmp_path, document):
 
 
 def test_crowds_flat_boxes_and_grey_pictures(tmp_path):
-    write_pictures(tmp_path)
+    write_images(tmp_path)
     write(tmp_path / NAMES[0], Image.new("L", (60, 40), 9))
     document = changed("annotations", iscrowd=1)
     document["annotations"][1]["bbox"] = [-5, 10.5, 80, 0.5]
@@ -255,7 +255,7 @@ def test_a_roboflow_export_keeps_its_split_and_loses_its_heading(tmp_path):
         *(row | {"supercategory": "cat"} for row in document["categories"]),
     ]
     for name in ("train", "valid", "test"):
-        write_pictures(tmp_path / name)
+        write_images(tmp_path / name)
         write_json(tmp_path / name / "_annotations.coco.json", document)
     settings, chosen = Coco.survey(tmp_path, 0)
     assert settings["dataset.classes"] == CLASSES

@@ -18,8 +18,8 @@ from tests.dataset.box_data import (
     recognised,
     truths,
     write_darknet,
+    write_images,
     write_json,
-    write_pictures,
     write_voc,
 )
 from tests.helpers import noise, save_turned, voc_xml, write
@@ -42,7 +42,7 @@ def open_labels(root, text, **options):
 @pytest.mark.parametrize("kind", FORMATS)
 def test_each_format_gives_the_same_truth_and_trains(run, tmp_path, kind):
     data, recipe = tmp_path / "data", tmp_path / "my.yaml"
-    write_pictures(data)
+    write_images(data)
     FORMATS[kind](data)
     write(data / "classes.txt", "\n".join(CLASSES))
     write(data / "workspace.xml", "<project/>")
@@ -130,7 +130,7 @@ def test_a_turned_photo_needs_the_setting(tmp_path):
 
 def test_a_data_file_with_another_machines_paths(tmp_path):
     for folder in ("one", "two"):
-        write_pictures(tmp_path / "images" / folder)
+        write_images(tmp_path / "images" / folder)
         write_darknet(tmp_path / "labels" / folder)
     write(tmp_path / "big.txt", "\n".join(f"/home/me/set/images/one/{name}" for name in NAMES))
     write(tmp_path / "5k.txt", "\r\n".join(f"C:\\set\\images\\two\\{name}" for name in NAMES))
@@ -152,7 +152,7 @@ def test_a_data_file_with_another_machines_paths(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("pictures", "labels", "file", "names"),
+    ("images", "labels", "file", "names"),
     [
         ("images/{}", "labels/{}", "data.yaml", "names:\n  1: hot dog\n  0: cat"),
         ("{}/images", "{}/labels", "data.yaml", "nc: 2\nnames: ['cat', 'hot dog']"),
@@ -161,7 +161,7 @@ def test_a_data_file_with_another_machines_paths(tmp_path):
 )
 def test_folders_are_the_sets(tmp_path, pictures, labels, file, names):
     for name in ("train", "val"):
-        write_pictures(tmp_path / pictures.format(name))
+        write_images(tmp_path / pictures.format(name))
         write_darknet(tmp_path / labels.format(name))
     write(tmp_path / file, names)
     settings, chosen = DarknetSet.survey(tmp_path, 0)
@@ -173,7 +173,7 @@ def test_folders_are_the_sets(tmp_path, pictures, labels, file, names):
 
 
 def test_a_picture_without_a_label_file_is_not_background(tmp_path, caplog):
-    write_pictures(tmp_path / "train")
+    write_images(tmp_path / "train")
     write_darknet(tmp_path / "train")
     write(tmp_path / "train/new.png", noise())
     with pytest.raises(DataError, match="'train/new' has no label file"):

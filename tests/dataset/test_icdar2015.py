@@ -33,7 +33,7 @@ def text_file(text):
 
 
 def lay_out(root, files):
-    """Write pictures (None), zips (a dict) and text."""
+    """Write images (None), zips (a dict) and text."""
     for name, content in files.items():
         if isinstance(content, dict):
             with zipfile.ZipFile(write(root / name, b""), "w") as archive:

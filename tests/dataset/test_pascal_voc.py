@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mxrepro.dataset import PascalVOC
-from mxrepro.dataset.checking import require_sound, shared_pictures
+from mxrepro.dataset.checking import require_sound, shared_images
 from mxrepro.errors import DataError
-from mxrepro.utils import picture_file
+from mxrepro.utils import image_file
 from tests.helpers import noise, save_turned, voc_xml, write
 
 BOX = (1, 1, 60, 40)
@@ -121,7 +121,7 @@ def test_jpegs_decode_as_in_opencv(shared):
     paths = sorted((shared / "VOCdevkit/VOC2007/JPEGImages").iterdir())[::40]
     assert paths
     for path in paths:
-        assert np.array_equal(picture_file.read_picture(path), cv2.imread(str(path)))
+        assert np.array_equal(image_file.read_image(path), cv2.imread(str(path)))
 
 
 @pytest.mark.parametrize(
@@ -232,7 +232,7 @@ def test_copies_across_sets_are_noticed(tmp_path):
     write(tmp_path / "copy.png", noise())
     write(tmp_path / "other.png", noise(seed=1))
     train, test = open_folder(tmp_path), open_folder(tmp_path, ids="copy\nother")
-    (message,) = shared_pictures([train], [test])
+    (message,) = shared_images([train], [test])
     assert "1 of its images" in message and "copy.png" in message
 
 
@@ -281,7 +281,7 @@ def test_photos_turn_as_in_opencv_whatever_their_other_tags(tmp_path, orientatio
         tmp_path / "a.jpg", dpi=(72, 72), exif=b"Exif\0\0II*\0\x08\0\0\0" + tags
     )
     assert np.array_equal(
-        picture_file.read_picture(tmp_path / "a.jpg"), cv2.imread(str(tmp_path / "a.jpg"))
+        image_file.read_image(tmp_path / "a.jpg"), cv2.imread(str(tmp_path / "a.jpg"))
     )
 
 

@@ -101,7 +101,7 @@ def derived(kind, photo, mask):
     }[kind]
 
 
-# From PySODMetrics 1.6.2, on the first five test pictures of ECSSD.
+# From PySODMetrics 1.6.2, on the first five test images of ECSSD.
 RECORDED = {
     "blend": ".8750778 .2417036 .7440419 .5031668 .7178703 .5934647 .7453576 .6112148 .9395819",
     "halved": ".8745133 .2419979 .7459994 .4991958 .7124300 .5911331 .7405897 .6106008 .9386235",

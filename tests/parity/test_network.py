@@ -152,7 +152,7 @@ def test_outputs(net, model, weights, builtin, monkeypatch):
     cfg = load_config(net.recipe, [*CHANGES, f"TEST.CXX_PROPOSAL={builtin}"])
     symbol = model.builder.get_symbol(cfg, is_train=False)
     inputs = model.test_inputs(Sample("a", net.test["image_bgr"]))
-    # Told to expect full-size pictures, it takes Winograd's method as it would for them.
+    # Told to expect full-size images, it takes Winograd's method as it would for them.
     typical = None if builtin else {"data": (1, 3, 600, 1000), "im_info": (1, 3)}
     outputs = SymbolRunner(symbol, weights.arrays, mx.cpu(), typical=typical).forward(inputs)
     close(outputs["rois"], net.test["rois"], 1e-3)
@@ -226,7 +226,7 @@ def test_plain_training_graph(net, model, weights, picture):
 
 
 def test_one_update_of_the_engine(net, model, weights, picture):
-    """The path that training takes: folded, with the sparse RPN and padded truth."""
+    """The path that training takes: folded, with the sparse RPN and padded ground truth."""
     learner = model.learner([mx.cpu()], weights, {})
     rule = learner.group
     multipliers = [[n, rate, rule.decay_of(n) / rule.decay] for n, rate in rule.rates.items()]

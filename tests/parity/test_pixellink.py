@@ -22,7 +22,7 @@ RECIPE = "pixellink/vgg16_{}_ic15"
 @pytest.mark.parametrize(("variant", "side"), [("4s", 128), ("2s", 256)])
 @pytest.mark.parametrize("number", [780, 461, 197, 39, 398])
 def test_targets(reference, number, variant, side):
-    """Two known faults of the original are undone in its record first."""
+    """Two known errors of the original are undone in its record first."""
     z = np.load(reference / f"pixellink/targets_img_{number}.npz")
     ignored = z["word_labels"] == -1
     found = map_targets(Words(z["quads_normalised"], ignored), side, side)

@@ -19,7 +19,7 @@ from mxrepro.models.yolov3.convert import float_count
 from mxrepro.models.yolov3.grid import Grid, corners
 from mxrepro.models.yolov3.model import YOLOv3
 from mxrepro.utils import runtime
-from mxrepro.utils.picture_file import read_picture
+from mxrepro.utils.image_file import read_image
 from mxrepro.weights.darknet import write_floats
 
 COCO = "yolov3/darknet53_coco_416"
@@ -95,7 +95,7 @@ def test_weights_that_we_write_give_our_outputs_in_opencv(shared, tmp_path, name
     )
     weights, photo = (
         generated_weights(model),
-        cv2.resize(read_picture(shared / "darknet/dog.jpg"), (160, 128)),
+        cv2.resize(read_image(shared / "darknet/dog.jpg"), (160, 128)),
     )
     model.export("darknet", weights, tmp_path / "ours")
     data, plain = (
@@ -172,7 +172,7 @@ def gluoncv_yolo(tmp_path_factory):
 
 def test_gluoncv_outputs(gluoncv_yolo, shared):
     network, path = gluoncv_yolo
-    predictor, photo = mxrepro.load(path), read_picture(shared / "darknet/dog.jpg")
+    predictor, photo = mxrepro.load(path), read_image(shared / "darknet/dog.jpg")
     assert predictor.classes[1:] == list(network.classes)
     transform = runtime.gluoncv().data.transforms.presets.yolo.YOLO3DefaultValTransform(416, 416)
     theirs = transform(mx.nd.array(photo[..., ::-1], dtype=np.uint8), np.zeros((1, 5)))[0][None]

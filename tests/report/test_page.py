@@ -24,7 +24,7 @@ METHODS = {
 
 @pytest.fixture(scope="module")
 def browse():
-    """Open a page, and see that it loads nothing and that each of its pictures shows."""
+    """Open a page, and see that it loads nothing and that each of its images shows."""
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on the PATH")
     with sync_playwright() as playwright:

@@ -69,7 +69,7 @@ def lay_out_files(page, folder, shared, run):
     write_words(folder / "data/icdar2015", {"train": 4, "test": 2})
     if page.stem == "saliency":
         write_blobs(folder / "photos", {"train": 8, "test": 2})
-    else:  # Pictures beside their labels, as a labelling tool leaves them.
+    else:  # Images beside their labels, as a labelling tool leaves them.
         write_shapes(folder / "shapes", {"train": 10})
         for part in ("JPEGImages", "Annotations"):
             shutil.copytree(folder / "shapes/VOC2007" / part, folder / "photos", dirs_exist_ok=True)

@@ -1,6 +1,6 @@
 """Every shipped recipe at its real size: one update, each option of `predict`, and each export.
 
-Tiny networks hide faults, such as those of the passes that rewrite only large convolutions.
+Tiny networks hide errors, such as those of the passes that rewrite only large convolutions.
 The weights are random and the data is generated, so these tests check what runs, not its score.
 """
 

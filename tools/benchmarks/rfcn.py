@@ -1,4 +1,4 @@
-"""R-FCN with ResNet-101 at 600×1000, on random weights and a generated picture."""
+"""R-FCN with ResNet-101 at 600×1000, on random weights and a generated image."""
 
 import tempfile
 from collections.abc import Callable
@@ -82,7 +82,7 @@ def bench_exports(options: Options) -> Figures:
 
 
 def bench_train(options: Options) -> Figures:
-    """One update on one picture, against the plain graph and built-in operators on a Module."""
+    """One update on one image, against the plain graph and built-in operators on a Module."""
     import mxnet as mx
 
     from mxrepro.models.rfcn.inputs import training_inputs

@@ -48,7 +48,7 @@ def table(options: Options) -> Iterator[str]:
         ours = f"{seconds:.2f} s, {peak:.1f} GB | {onnx_seconds:.2f} s, {onnx_peak:.1f} GB"
         return f"| {title} | {ours} | {speed_up:.2f}× | {peer} |"
 
-    def on_pictures(recipe: str, height: int, width: int) -> tuple[float, ...]:
+    def on_images(recipe: str, height: int, width: int) -> tuple[float, ...]:
         model, weights = make_model(recipe, [])
         with tempfile.NamedTemporaryFile(suffix=".jpg") as file:
             Image.fromarray(make_sample(height, width).image).save(file.name)
@@ -62,7 +62,7 @@ def table(options: Options) -> Iterator[str]:
         own["ours, s"],
         own["speed-up"] * RECORDED_RFCN / rfcn.RECORDED_YARDSTICK,
         "Deformable-ConvNets' fastest CPU build: **recorded** and scaled",
-        *on_pictures(rfcn.RECIPE, 300, 500),
+        *on_images(rfcn.RECIPE, 300, 500),
     )
     bare = "Its bare network in Gluon, statically hybridized: ran beside"
     for title, module, size, peer in (
@@ -76,7 +76,7 @@ def table(options: Options) -> Iterator[str]:
         ("MLMSNet, VGG-16, 256", saliency, (300, 400), bare),
     ):
         own = module.bench_test(options)
-        yield row(title, own["ours, s"], own["speed-up"], peer, *on_pictures(module.RECIPE, *size))
+        yield row(title, own["ours, s"], own["speed-up"], peer, *on_images(module.RECIPE, *size))
     own = pointgnn.bench_frames(options)
     yield row(
         "Point-GNN T1, KITTI frames",

@@ -17,7 +17,7 @@ RECIPE = "rfcn/resnet_v1_50_voc07_rfcn_end2end_ohem"
 
 
 def bench_scaling(options: Options) -> Figures:
-    """Seconds for each update of the recipe's four pictures, at 600×800, from the runs' logs."""
+    """Seconds for each update of the recipe's four images, at 600×800, from the runs' logs."""
     figures = {}
     with tempfile.TemporaryDirectory() as folder:
         write_shapes(Path(folder), {"train": 8})

@@ -15,7 +15,7 @@ from mxrepro.api import Predictor
 from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.structures import Sample
 from mxrepro.utils import runtime
-from mxrepro.utils.picture_file import read_picture
+from mxrepro.utils.image_file import read_image
 
 RECIPE = "yolov3/darknet53_coco_416"
 THRESHOLD = 0.01
@@ -71,7 +71,7 @@ def bench_test(options: Options) -> Figures:
 
 
 def bench_train(options: Options) -> Figures:
-    """One update on four pictures, with their reading, augmentation and targets, in turn."""
+    """One update on four images, with their reading, augmentation and targets, in turn."""
     import mxnet as mx
 
     from mxrepro.core.model import Step
@@ -93,7 +93,7 @@ def bench_train(options: Options) -> Figures:
         files = [file.name] * train.BATCH_IMAGES
 
         def ours() -> None:
-            samples = [Sample(name, read_picture(name), sample.truth) for name in files]
+            samples = [Sample(name, read_image(name), sample.truth) for name in files]
             learner.step([training_inputs(samples, Step(), model.cfg, rng)], RATE)
 
         def theirs() -> None:

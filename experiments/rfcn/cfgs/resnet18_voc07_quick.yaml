@@ -1,5 +1,5 @@
-# For a machine with no GPU: ResNet-18 on small pictures, one picture an update.
-# A short run needs its new layers to learn fast while the ImageNet trunk moves little.
+# For a machine with no GPU: ResNet-18 on small images, one image an update.
+# A short run needs its new layers to learn fast while the ImageNet backbone moves little.
 base: rfcn/resnet_v1_101_voc07_rfcn_end2end_ohem
 symbol: resnet_v1_18_rfcn
 gpus: ''
@@ -28,5 +28,5 @@ TRAIN:
   ENABLE_OHEM: false
   BATCH_ROIS: 64
   RPN_BATCH_SIZE: 64
-  # Few of the largest anchors fit inside a picture this small.
+  # Few of the largest anchors fit inside an image this small.
   RPN_ALLOWED_BORDER: 1000

@@ -1,4 +1,4 @@
-# The published COCO recipe: eight pictures an update, and one more size of anchor.
+# The published COCO recipe: eight images an update, and one more size of anchor.
 base: rfcn/resnet_v1_101_voc0712_rfcn_end2end_ohem
 output_path: ./output/rfcn/coco
 gpus: '0,1,2,3,4,5,6,7'

@@ -1,4 +1,4 @@
-# The published recipe: ResNet-101 on VOC07+12 trainval, four pictures an update.
+# The published recipe: ResNet-101 on VOC07+12 trainval, four images an update.
 # It starts from the authors' resnet_v1_101-0000.params. Without that file,
 # add --set network.pretrained=timm/resnet101.tv_in1k.
 symbol: resnet_v1_101_rfcn

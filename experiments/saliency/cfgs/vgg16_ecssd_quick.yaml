@@ -1,4 +1,4 @@
-# For a machine with no GPU: every module, but narrow, on small pictures, in two short cycles.
+# For a machine with no GPU: every module, but narrow, on small images, in two short cycles.
 base: saliency/vgg16_duts
 gpus: ''
 precision: auto

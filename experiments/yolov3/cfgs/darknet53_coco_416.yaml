@@ -1,4 +1,4 @@
-# Darknet's COCO recipe: 500,200 updates of 64 pictures, with drops at 400,000 and 450,000.
+# Darknet's COCO recipe: 500,200 updates of 64 images, with drops at 400,000 and 450,000.
 base: yolov3/darknet53_voc_416
 output_path: ./output/yolov3/coco
 dataset:

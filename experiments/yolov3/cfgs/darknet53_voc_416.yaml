@@ -1,4 +1,4 @@
-# Darknet's VOC recipe: 50,200 updates of 64 pictures, with drops at 40,000 and 45,000.
+# Darknet's VOC recipe: 50,200 updates of 64 images, with drops at 40,000 and 45,000.
 symbol: yolov3
 output_path: ./output/yolov3/voc
 gpus: '0'

@@ -1,4 +1,4 @@
-# For a machine with no GPU: an ImageNet ResNet-18 under a shallow pyramid, on small pictures.
+# For a machine with no GPU: an ImageNet ResNet-18 under a shallow pyramid, on small images.
 symbol: yolov3
 precision: auto
 output_path: ./output/yolov3/voc

@@ -17,8 +17,8 @@ from mxrepro.core.pipeline import DRAWING
 from mxrepro.errors import ConfigError, DataError, NotFiniteError
 from mxrepro.utils.console import progress
 from mxrepro.utils.files import locked, write_text
+from mxrepro.utils.image_file import write_image
 from mxrepro.utils.parallel import prefetch
-from mxrepro.utils.picture_file import write_picture
 from mxrepro.utils.video_file import Video, VideoWriter
 
 logger = logging.getLogger(__name__)
@@ -117,4 +117,4 @@ class _Writer:
                 path.parent.mkdir(exist_ok=True)
                 write_text(path, content)
             else:
-                write_picture(path, content)
+                write_image(path, content)

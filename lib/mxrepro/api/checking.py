@@ -14,7 +14,7 @@ from mxrepro.api.training import require_schedule
 from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.core.loader import TrainLoader
 from mxrepro.dataset import IMDB, open_set
-from mxrepro.dataset.checking import Findings, inspect_set, require_labelled, shared_pictures
+from mxrepro.dataset.checking import Findings, inspect_set, require_labelled, shared_images
 from mxrepro.errors import DataError, MxreproError
 from mxrepro.models import model_class
 from mxrepro.utils import runtime
@@ -112,7 +112,7 @@ def check(cfg: EasyDict | None) -> None:
     seen = {name for imdb in training for name in imdb.classes_present()}
     unseen = (name for name in cfg.dataset.classes if seen and name not in seen)
     report.add(warnings=(f"{cfg.dataset.image_set}: has no object of class {n!r}" for n in unseen))
-    report.add(warnings=shared_pictures(training, held_out))
+    report.add(warnings=shared_images(training, held_out))
     log_learning_rate_drops(cfg)
     report.attempt(require_schedule, cfg)
     if cfg.dataset.test_image_set:

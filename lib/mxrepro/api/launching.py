@@ -81,7 +81,7 @@ class _Hosts:
             self._files[0].parent.mkdir(parents=True, exist_ok=True)
             write_text(self._files[self._rank], f"{time.time()} {state}")
 
-    def faults(self) -> Iterator[str]:
+    def errors(self) -> Iterator[str]:
         """Send this host's heartbeat, and yield a message for each host that has failed."""
         self.tell("running")
         for rank, file in enumerate(self._files):
@@ -94,7 +94,7 @@ class _Hosts:
                 if state not in ("running", "done"):
                     yield f"host {rank}: {state}"
             elif time.monotonic() > self._deadlines[rank]:
-                yield f"host {rank} gives no sign of life in {file.parent}, which all must share"
+                yield f"host {rank} gives no heartbeat in {file.parent}, which all must share"
 
 
 def _environment(layout: Layout) -> dict[str, str]:
@@ -133,7 +133,7 @@ def _supervise(processes: dict[str, subprocess.Popen], hosts: _Hosts, notes: Pat
                 status = process.poll()
                 if status and status < 128:
                     raise RunError(_cause(name, status, notes))
-            for message in hosts.faults():
+            for message in hosts.errors():
                 raise RunError(message)
             if len(signals) > forwarded:
                 forwarded = len(signals)

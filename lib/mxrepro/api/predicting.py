@@ -12,11 +12,11 @@ from mxrepro.checkpoint.file import Checkpoint, StoredModel, read_checkpoint
 from mxrepro.checkpoint.settings import fit_config, require_same_graph, stored_config
 from mxrepro.config import Overrides, load_config
 from mxrepro.config.loading import flatten, parse_overrides
-from mxrepro.registry import MODELS, model_of
 from mxrepro.core.pipeline import Pipeline, Runner
 from mxrepro.export.folder import Export, find_export
 from mxrepro.export.runners import export_runner
 from mxrepro.models import model_class, pipeline_class
+from mxrepro.registry import MODELS, model_of
 from mxrepro.structures import Prediction
 from mxrepro.utils import runtime
 from mxrepro.utils.files import StrPath

@@ -18,7 +18,7 @@ from mxrepro.models import model_class
 from mxrepro.registry import MODELS
 from mxrepro.utils import runtime
 from mxrepro.utils.files import files_under, open_regular, write_text
-from mxrepro.utils.picture_file import PICTURE_SUFFIXES
+from mxrepro.utils.image_file import IMAGE_SUFFIXES
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ def _nothing_recognised(data: Path, labels: Path | None, model: str | None) -> D
     files = list(dict.fromkeys([*files_under(data), *stated]))
     endings = Counter(path.suffix.lower() or "other" for path in files)
     found = ", ".join(f"{count} {ending}" for ending, count in endings.most_common(6)) or "no"
-    stems = {stem_key(p.stem) for p in files if p.suffix.lower() in PICTURE_SUFFIXES | {".bin"}}
+    stems = {stem_key(p.stem) for p in files if p.suffix.lower() in IMAGE_SUFFIXES | {".bin"}}
     texts = [path for path in files if path.suffix.lower() in (".txt", ".csv", ".xml", ".json")]
     paired = [path for path in texts if not stems.isdisjoint(label_stems(path.stem))]
     elsewhere = "give the folders as --images DIR --labels DIR"

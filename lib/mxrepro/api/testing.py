@@ -23,7 +23,7 @@ from mxrepro.report.page import require_replaceable, write_page
 from mxrepro.structures import Prediction, Scores
 from mxrepro.utils.console import log_to_file
 from mxrepro.utils.files import file_name, locked, write_text
-from mxrepro.utils.picture_file import write_picture
+from mxrepro.utils.image_file import write_image
 
 logger = logging.getLogger(__name__)
 
@@ -113,7 +113,7 @@ def run_test(
         observer.add(index, sample, prediction)
         if vis:
             drawing = model.draw(sample, prediction.above(model.default_threshold))
-            write_picture(out_dir / "vis" / f"{file_name(sample.id)}.jpg", drawing)
+            write_image(out_dir / "vis" / f"{file_name(sample.id)}.jpg", drawing)
 
     scores = score_set(model, predictor.runners(), test_set.imdb, out_dir, on_prediction, shuffle)
     if scores:

@@ -22,7 +22,7 @@ from mxrepro.core.team import Team, join
 from mxrepro.core.trainer import Trainer, follow
 from mxrepro.core.validation import Validation
 from mxrepro.dataset import IMDB, open_training_sets
-from mxrepro.dataset.checking import require_labelled, require_sound, shared_pictures
+from mxrepro.dataset.checking import require_labelled, require_sound, shared_images
 from mxrepro.errors import ConfigError, DataError, RunError
 from mxrepro.models import model_class
 from mxrepro.structures import Arrays
@@ -157,7 +157,7 @@ def _check_held_out_sets(cfg: EasyDict, sets: _Sets, training_data: TrainingData
         except DataError as error:
             logger.warning("the test will be refused: %s", error)
     if sets.validation and sets.test:
-        for overlap in shared_pictures([], [sets.validation.imdb, sets.test.imdb]):
+        for overlap in shared_images([], [sets.validation.imdb, sets.test.imdb]):
             logger.warning("%s", overlap)
 
 

@@ -62,20 +62,20 @@ def bbox_pred(boxes: np.ndarray, box_deltas: np.ndarray) -> np.ndarray:
     centres, sizes = (part[:, None] for part in _centres_and_sizes(boxes))
     deltas = box_deltas.reshape(len(boxes), box_deltas.shape[1] // 4, 4)
     centres = centres + deltas[..., :2] * sizes
-    with np.errstate(over="ignore"):  # An infinite side is clipped to the picture later.
+    with np.errstate(over="ignore"):  # An infinite side is clipped to the image later.
         reach = (sizes * np.exp(deltas[..., 2:]) - 1) / 2
     return np.concatenate([centres - reach, centres + reach], axis=2).reshape(box_deltas.shape)
 
 
 def clip_boxes(boxes: np.ndarray, im_shape: Sequence[float] | np.ndarray) -> np.ndarray:
-    """Clip (N, 4K) boxes, in place, to a picture whose shape starts with height and width."""
+    """Clip (N, 4K) boxes, in place, to an image whose shape starts with height and width."""
     boxes[:, 0::2] = boxes[:, 0::2].clip(0, im_shape[1] - 1)
     boxes[:, 1::2] = boxes[:, 1::2].clip(0, im_shape[0] - 1)
     return boxes
 
 
 def mirror_boxes(boxes: np.ndarray, width: int) -> np.ndarray:
-    """Return (N, 4) boxes as they lie in the mirror image of a picture `width` wide."""
+    """Return (N, 4) boxes as they lie in the mirror image of an image `width` wide."""
     mirrored = boxes.copy()
     mirrored[:, [0, 2]] = width - 1 - boxes[:, [2, 0]]
     return mirrored

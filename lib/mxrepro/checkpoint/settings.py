@@ -13,9 +13,9 @@ from mxrepro.checkpoint.run_folder import CONFIG_FILE
 from mxrepro.config import Overrides, config_from_settings, load_config
 from mxrepro.config.loading import flatten, nest, parse_overrides
 from mxrepro.config.schema import schemas
-from mxrepro.registry import model_of
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.errors import ConfigError, WeightsError
+from mxrepro.registry import model_of
 from mxrepro.utils.private_paths import NOT_STORED, without_private_paths
 
 Settings = dict[str, Any]  # By dotted key.

@@ -77,8 +77,8 @@ def _training(parser: argparse.ArgumentParser) -> None:
 
 def _testing(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--thresh", type=fraction, help="lowest score kept (TEST.score_thresh)")
-    parser.add_argument("--vis", action="store_true", help="save pictures with their detections")
-    parser.add_argument("--shuffle", action="store_true", help="take the pictures in random order")
+    parser.add_argument("--vis", action="store_true", help="save images with their detections")
+    parser.add_argument("--shuffle", action="store_true", help="take the images in random order")
     parser.add_argument("--ignore_cache", action="store_true", help="no effect: nothing is cached")
     _json(parser)
 
@@ -134,7 +134,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--cutout", action="store_const", const=True, help="also cut out (TEST.cutout)"
     )
-    predict.add_argument("--out", required=True, help="folder for pictures and predictions.jsonl")
+    predict.add_argument("--out", required=True, help="folder for images and predictions.jsonl")
 
     export = command("export", "write a trained model for another program")
     export.add_argument("--model", required=True, help="a run's folder, or a weights file")

@@ -1,7 +1,7 @@
 # Settings of every model that is trained by core/gluon_backend.py.
 gpus: {doc: "GPU numbers, which share an update's `TRAIN.BATCH_PARTS`. Empty means the CPU."}
 network.FIXED_PARAMS: {default: [], type: names, doc: A parameter is frozen if its name contains one of these.}
-TRAIN.lr: {doc: "Base rate, applied to the mean of an update's gradients."}
+TRAIN.lr: {doc: "Base learning rate, applied to the mean of an update's gradients."}
 TRAIN.optimizer: {default: sgd, type: text, choices: [sgd, adam, adamw], doc: "The update rule. `adamw` shrinks the weights by `wd` times the learning rate, where the others add `wd` times the weights to the gradient."}
 TRAIN.momentum: {max: 0.9999, doc: "SGD's momentum, or Adam's β₁."}
 TRAIN.wd: {doc: Weight decay. Only kernels get it.}

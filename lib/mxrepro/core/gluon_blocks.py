@@ -39,7 +39,7 @@ def shapes_of(block: Block) -> Shapes:
 
 
 def settle_shapes(block: HybridBlock) -> None:
-    """Fix the input widths that a block for pictures has left to its first call."""
+    """Fix the input widths that a block for images has left to its first call."""
     symbol = mx.sym.Group([*block(mx.sym.var("data"))])
     arguments, _, statistics = symbol.infer_shape(data=(1, 3, 64, 64))
     names = symbol.list_arguments() + symbol.list_auxiliary_states()
@@ -122,7 +122,7 @@ def tested_weights(block: Block, weights: Checkpoint) -> Arrays:
     return fit_arrays(with_test_arrays(weights.arrays), shapes_of(block), weights.path)
 
 
-def picture_graph(
+def image_graph(
     block: Block,
     trace: Callable[[Symbol], Mapping[str, Symbol]],
     size: Sequence[int],

@@ -78,7 +78,7 @@ class Model(Pipeline):
         """Return a new run's model, with its `auto` settings decided, and its first weights."""
 
     @classmethod
-    def adopt(cls, foreign: Checkpoint, given: Mapping[str, Any]) -> Checkpoint | None:
+    def adopt(cls, weights: Checkpoint, given: Mapping[str, Any]) -> Checkpoint | None:
         """Return another program's weights as ours, with their settings, if they are this model's.
 
         `given` holds the user's settings by dotted key.

@@ -17,7 +17,7 @@ from mxrepro.core.review import Explanation, Review
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.errors import NotFiniteError
 from mxrepro.structures import BACKGROUND, Arrays, Prediction, Sample
-from mxrepro.utils.picture_file import PICTURE_SUFFIXES, as_bgr, read_picture
+from mxrepro.utils.image_file import IMAGE_SUFFIXES, as_bgr, read_image
 from mxrepro.utils.video_file import VIDEO_SUFFIXES
 
 DRAWING = "{}_pred.jpg"
@@ -51,8 +51,8 @@ class Pipeline(ABC):
     A sample is whatever `read` and the model's data sets return. It has an `id`.
     """
 
-    input_kind = "pictures"
-    input_suffixes = PICTURE_SUFFIXES
+    input_kind = "images"
+    input_suffixes = IMAGE_SUFFIXES
     video_suffixes = VIDEO_SUFFIXES
     convolutional = True
     # By default, `predict` keeps what scores more than this.
@@ -69,7 +69,7 @@ class Pipeline(ABC):
         """Return the sample of a file or an array that belongs to no data set."""
         if isinstance(source, np.ndarray):
             return Sample("array", as_bgr(source))
-        return Sample(str(source), read_picture(source))
+        return Sample(str(source), read_image(source))
 
     def for_scoring(self) -> "Pipeline":
         """Return the pipeline as it is scored, if that differs from how it predicts."""

@@ -9,14 +9,14 @@ from PIL.Image import Image
 
 
 class Outline(NamedTuple):
-    """A closed line through (N, 2) pixels. `kind` is truth, ignored or found."""
+    """A closed line through (N, 2) pixels. `kind` is ground truth, ignored or found."""
 
     points: np.ndarray
     kind: str
     label: str = ""
 
 
-class Picture(NamedTuple):
+class Figure(NamedTuple):
     """Outlines and their labels stay apart from the pixels, so that names stay text."""
 
     image: Image
@@ -25,11 +25,11 @@ class Picture(NamedTuple):
 
 
 class Explanation(NamedTuple):
-    """A method's own picture: an `overview`, and `maps` in rows of `columns`."""
+    """A method's own image: an `overview`, and `maps` in rows of `columns`."""
 
     text: str
-    overview: Picture
-    maps: Sequence[Picture] = ()
+    overview: Figure
+    maps: Sequence[Figure] = ()
     columns: int = 1
 
 
@@ -59,8 +59,8 @@ class Review(ABC):
         """Count a labelled sample. None means that it is neither a good nor a bad example."""
 
     @abstractmethod
-    def draw(self, sample: Any, prediction: Any) -> Picture:
-        """Return the sample with its truth and its prediction."""
+    def draw(self, sample: Any, prediction: Any) -> Figure:
+        """Return the sample with its ground truth and its prediction."""
 
     def curves(self) -> dict[str, np.ndarray]:
         """Return (2, N) recall and precision by name, from the strictest threshold down."""

@@ -15,8 +15,8 @@ from mxrepro.errors import DataError
 from mxrepro.evaluation import voc
 from mxrepro.structures import Boxes, Objects, Sample, Scores
 from mxrepro.utils.files import StrPath
+from mxrepro.utils.image_file import Header, read_header, read_image, verify_image
 from mxrepro.utils.names import ClassNumbers
-from mxrepro.utils.picture_file import Header, read_header, read_picture, verify_picture
 
 logger = logging.getLogger(__name__)
 
@@ -191,7 +191,7 @@ class BoxSet(IMDB[Sample, Objects, Boxes]):
 
     def __getitem__(self, index: int) -> Sample:
         labels = self._laid_over(index)
-        image = read_picture(self.source(index), labels.upright)
+        image = read_image(self.source(index), labels.upright)
         return Sample(self.ids[index], image, labels.objects)
 
     def source(self, index: int) -> Path:
@@ -211,7 +211,7 @@ class BoxSet(IMDB[Sample, Objects, Boxes]):
         return self._laid_over(index).objects
 
     def inspect(self, index: int) -> list[str]:
-        verify_picture(self.source(index))
+        verify_image(self.source(index))
         return self._laid_over(index).warnings
 
     def classes_present(self) -> set[str]:

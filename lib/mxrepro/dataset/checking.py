@@ -78,7 +78,7 @@ def require_sound(imdbs: Sequence[IMDB]) -> list[str]:
     return [warning for found in findings for warning in found.warnings]
 
 
-def shared_pictures(training: Sequence[IMDB], held_out: Sequence[IMDB]) -> Iterator[str]:
+def shared_images(training: Sequence[IMDB], held_out: Sequence[IMDB]) -> Iterator[str]:
     """Tell of each held-out set that shares an input, or a copy of one, with a set before it."""
     by_size: dict[int, list[tuple[int, Path]]] = defaultdict(list)
     imdbs = [*training, *held_out]

@@ -250,7 +250,7 @@ def _stem(file_name: object) -> str:
 def read_results(path: Path, truth: Instances) -> np.ndarray:
     """Return the FOUND rows of a results file, numbered as the objects of `truth` are.
 
-    If it is a whole COCO file, its images and categories are matched to the truth's by name.
+    If it is a whole COCO file, its images and categories are matched to the ground truth's by name.
     """
     document = parse_json(read_bytes(path, MAX_BYTES), path)
     read_box = _BoxReader(truth.path, truth.images, truth.categories)

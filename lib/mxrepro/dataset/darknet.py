@@ -14,8 +14,8 @@ from mxrepro.dataset.layout import ROLES, Layout
 from mxrepro.dataset.rows import MAX_FILE_BYTES, Row, TextFile, split_fields, to_numbers
 from mxrepro.dataset.splits import nearest_file, read_data_yaml
 from mxrepro.errors import DataError
+from mxrepro.utils.image_file import read_header
 from mxrepro.utils.names import class_key
-from mxrepro.utils.picture_file import read_header
 
 logger = logging.getLogger(__name__)
 

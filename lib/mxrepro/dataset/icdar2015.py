@@ -33,7 +33,7 @@ from mxrepro.evaluation.icdar import Counts, format_report, match, pool
 from mxrepro.structures import Sample, Scores
 from mxrepro.structures.text import Quads, Words
 from mxrepro.utils.files import StrPath, atomic_write, file_name, replace_texts
-from mxrepro.utils.picture_file import read_header, read_picture, verify_picture
+from mxrepro.utils.image_file import read_header, read_image, verify_image
 
 logger = logging.getLogger(__name__)
 
@@ -252,7 +252,7 @@ class Icdar2015(IMDB[Sample, Words, Quads]):
         return cls(image_set, cfg.dataset.dataset_path, cfg.dataset.label_path)
 
     def __getitem__(self, index: int) -> Sample:
-        return Sample(self.ids[index], read_picture(self.source(index)), self.truth(index))
+        return Sample(self.ids[index], read_image(self.source(index)), self.truth(index))
 
     def size(self, index: int) -> tuple[int, int]:
         return read_header(self.source(index)).upright_size
@@ -266,7 +266,7 @@ class Icdar2015(IMDB[Sample, Words, Quads]):
         return self._truths[index]
 
     def inspect(self, index: int) -> list[str]:
-        verify_picture(self.source(index))
+        verify_image(self.source(index))
         width, height = self.size(index)
         words = [word for word in read_words(self._text(index)) if word.text != DONT_CARE]
         quads = _quads_of(words)

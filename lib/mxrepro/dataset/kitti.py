@@ -31,8 +31,8 @@ from mxrepro.evaluation.kitti import DONT_CARE, detected_classes, format_report,
 from mxrepro.structures import Scores
 from mxrepro.structures.lidar import Boxes3D, Camera, Scan
 from mxrepro.utils.files import decode_text, file_name, read_bytes, replace_texts
+from mxrepro.utils.image_file import read_header
 from mxrepro.utils.names import class_key
-from mxrepro.utils.picture_file import read_header
 
 logger = logging.getLogger(__name__)
 

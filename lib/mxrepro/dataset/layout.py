@@ -16,8 +16,8 @@ from typing import Any, ClassVar, NamedTuple
 
 from mxrepro.errors import DataError
 from mxrepro.utils.files import MEGABYTE, StrPath, files_under, read_lines, require_folder
+from mxrepro.utils.image_file import IMAGE_SUFFIXES
 from mxrepro.utils.names import class_key, commonest_spellings
-from mxrepro.utils.picture_file import PICTURE_SUFFIXES
 
 MAX_LIST_BYTES = 256 * MEGABYTE
 ROLES = {"train": "train", "training": "train", "trainval": "trainval"}
@@ -33,7 +33,7 @@ LABEL_WORDS = (
     r"|pixelwisegt-new-png"
 )
 _LABEL_MARK = re.compile(r"^gt_|[-_. ](?:mask|gt|seg|segmentation|label|alpha|matte)$")
-_ENDINGS = PICTURE_SUFFIXES | {".xml", ".txt", ".json", ".bin", ".mat"}
+_ENDINGS = IMAGE_SUFFIXES | {".xml", ".txt", ".json", ".bin", ".mat"}
 _LIST_TITLE = re.compile(r'(?i)"?((image|file)[ _]?(id|name|path)?|id|name|path)s?"?([,;\t]|$| \D)')
 
 Folder = tuple[str, ...]  # The names on the way down from the data's root.
@@ -147,7 +147,7 @@ class Layout:
     """
 
     input_name: ClassVar[str] = "image"
-    input_suffixes: ClassVar[frozenset[str]] = PICTURE_SUFFIXES
+    input_suffixes: ClassVar[frozenset[str]] = IMAGE_SUFFIXES
     label_name: ClassVar[str] = "label file"
     label_suffixes: ClassVar[frozenset[str]] = frozenset()
     # Folders that hold no samples and no lists of them, whatever their files' endings.
@@ -217,7 +217,7 @@ class Layout:
             files += [self.label_root] if is_one_file else files_under(self.label_root)
             if self.label_root.parent == self.root.parent:  # Lists and class names may lie there.
                 beside = (path for path in sorted(self.root.parent.glob("[!.]*")) if path.is_file())
-                files += (path for path in beside if path.suffix.lower() not in PICTURE_SUFFIXES)
+                files += (path for path in beside if path.suffix.lower() not in IMAGE_SUFFIXES)
             files = list(dict.fromkeys(files))  # One folder may lie inside the other.
         skipped = re.compile(f"(^|/)({self.skipped_folders})(/|$)", re.IGNORECASE)
         is_skipped = cache(lambda folder: skipped.search("/".join(folder)))

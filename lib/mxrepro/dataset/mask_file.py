@@ -10,7 +10,7 @@ from PIL import Image
 from mxrepro.dataset.imdb import Suspicion
 from mxrepro.errors import DataError
 from mxrepro.evaluation.saliency import THRESHOLD
-from mxrepro.utils.picture_file import load_picture
+from mxrepro.utils.image_file import load_image
 
 # Levels up to here look black. They are class numbers, or else a JPEG's noise.
 _DARK = 20
@@ -29,7 +29,7 @@ class Mask(NamedTuple):
 
 def read_mask(path: Path) -> Mask:
     """Read a mask by what its pixels mean, whichever way it was saved."""
-    image = load_picture(path)
+    image = load_image(path)
     mask, warning = _palette(image, path) if image.mode == "P" else _layers(image, path)
     peak = mask.max()
     if (_frame(mask) > THRESHOLD).mean() > 0.9 and mask.min() <= THRESHOLD:
@@ -45,7 +45,7 @@ def read_mask(path: Path) -> Mask:
 def looks_like_mask(path: Path) -> bool:
     """Tell a mask from a photograph: nearly all of it is flat, at a few levels."""
     try:
-        pixels = np.asarray(load_picture(path).convert("RGBA").convert("L"))
+        pixels = np.asarray(load_image(path).convert("RGBA").convert("L"))
     except DataError:
         return False
     counts = np.bincount(pixels.ravel() // 8)
@@ -54,7 +54,7 @@ def looks_like_mask(path: Path) -> bool:
 
 def read_map(path: Path) -> np.ndarray:
     """Read a predicted map: its brightness, or its alpha if that varies."""
-    image = load_picture(path)
+    image = load_image(path)
     if image.mode.startswith("I;16"):
         return _eight_bit(image)
     alpha = _alpha(image)

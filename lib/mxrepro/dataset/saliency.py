@@ -33,14 +33,14 @@ from mxrepro.structures import Sample, Scores
 from mxrepro.structures.saliency import SaliencyMap
 from mxrepro.utils.console import progress
 from mxrepro.utils.files import StrPath, file_name, files_under, require_folder
-from mxrepro.utils.parallel import prefetch
-from mxrepro.utils.picture_file import (
-    PICTURE_SUFFIXES,
+from mxrepro.utils.image_file import (
+    IMAGE_SUFFIXES,
     read_header,
-    read_picture,
-    verify_picture,
-    write_picture,
+    read_image,
+    verify_image,
+    write_image,
 )
+from mxrepro.utils.parallel import prefetch
 from mxrepro.utils.runtime import thread_count
 
 logger = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class MaskLayout(Layout):
     """Masks are image files too. Their folder's name, their own name or their pixels tell them."""
 
     label_name = "mask"
-    label_suffixes = PICTURE_SUFFIXES
+    label_suffixes = IMAGE_SUFFIXES
     skipped_folders = "segmentationobject|imagesets/(main|layout|action)"
     lists_have_names = False
     mask_words: ClassVar[str] = LABEL_WORDS
@@ -160,7 +160,7 @@ class SaliencyLayout(MaskLayout):
 
 class EdgeLayout(MaskLayout):
     label_name = "edge ground truth"
-    label_suffixes = PICTURE_SUFFIXES | {".mat"}
+    label_suffixes = IMAGE_SUFFIXES | {".mat"}
     mask_words = f"{LABEL_WORDS}|{EDGE_WORDS}"
 
 
@@ -184,9 +184,9 @@ class SaliencySet(IMDB[Sample, np.ndarray, SaliencyMap]):
 
     def __getitem__(self, index: int) -> Sample:
         if not self.labelled:
-            return Sample(self.ids[index], read_picture(self.source(index)))
+            return Sample(self.ids[index], read_image(self.source(index)))
         truth, upright, _ = self._fitted(index)
-        return Sample(self.ids[index], read_picture(self.source(index), upright), truth)
+        return Sample(self.ids[index], read_image(self.source(index), upright), truth)
 
     def read_truth(self, path: Path) -> Mask:
         return read_mask(path)
@@ -222,7 +222,7 @@ class SaliencySet(IMDB[Sample, np.ndarray, SaliencyMap]):
         return self._fitted(index)[0]
 
     def inspect(self, index: int) -> list[str]:
-        verify_picture(self.source(index))
+        verify_image(self.source(index))
         return self._fitted(index)[2] if self.labelled else []
 
     def _share(self, index: int) -> float:
@@ -262,7 +262,7 @@ class SaliencySet(IMDB[Sample, np.ndarray, SaliencyMap]):
         pending = set(range(len(self)))
         for index, prediction in predictions:
             self.source(index)  # Only the id of a real image is safe as a path.
-            write_picture(folder / f"{names[index]}.png", Image.fromarray(prediction.saliency))
+            write_image(folder / f"{names[index]}.png", Image.fromarray(prediction.saliency))
             pending.discard(index)
             yield index, prediction.saliency
         if pending:
@@ -289,7 +289,7 @@ def pair_files(truth: Path, results: Path) -> list[tuple[Path, Path]]:
         raise DataError(f"{truth}: holds no masks; give the folder of the mask images")
     maps = defaultdict(list)
     for path in files_under(results):
-        if path.suffix.lower() in PICTURE_SUFFIXES:
+        if path.suffix.lower() in IMAGE_SUFFIXES:
             maps[stem_key(path.relative_to(results).with_suffix("").as_posix())].append(path)
     uses = Counter(stem_key(name.rpartition("/")[2]) for name in masks)
     pairs, missing = [], []

@@ -48,7 +48,7 @@ class _Rows:
 
 
 class _Pairs:
-    """The truths and detections that touch, ordered by truth, with their IoU by metric."""
+    """The truths and detections that touch, ordered by ground truth, with their IoU by metric."""
 
     def __init__(self, truth: _Rows, found: _Rows) -> None:
         frames = np.repeat(np.arange(len(truth.starts) - 1), np.diff(truth.starts))
@@ -89,7 +89,7 @@ def _match(
     truth_roles: np.ndarray,
     free: np.ndarray,
 ) -> np.ndarray:
-    """Give each truth in turn its free pair of most `merit`, or -1. Clears `free` as it goes."""
+    """Give each object in turn its free pair of most `merit`, or -1. It clears `free`."""
     taken = np.full(len(truth_roles), -1)
     for truth in np.flatnonzero(truth_roles != _ABSENT):
         best = -np.inf
@@ -114,7 +114,7 @@ def _thresholds(scores: np.ndarray, count: int) -> list[float]:
 def _curves(
     truth: _Rows, found: _Rows, pairs: _Pairs, key: str, level: str, metric: str
 ) -> np.ndarray | None:
-    """Return (2, 41) precision and heading similarity, or None if no truth counts."""
+    """Return (2, 41) precision and heading similarity, or None if no ground truth counts."""
     min_iou = 0.7 if key == "car" else 0.5
     counts = (truth.keys == key) & within(truth.all, level)
     if not counts.any():

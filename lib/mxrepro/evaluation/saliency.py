@@ -100,7 +100,7 @@ def _cut(truth: np.ndarray) -> tuple[int, int]:
 
 @numba.njit(cache=True, nogil=True)
 def _count(saliency: np.ndarray, truth: np.ndarray, row: int, column: int) -> np.ndarray:
-    """Count pixels by lower half, right half, truth and level."""
+    """Count pixels by lower half, right half, ground truth and level."""
     counts = np.zeros((2, 2, 2, 256), np.int64)
     for y in range(truth.shape[0]):
         for x in range(truth.shape[1]):

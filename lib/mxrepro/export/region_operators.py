@@ -1,6 +1,6 @@
 """Suppression, position-sensitive pooling and the deformable layers, in ONNX's standard operators.
 
-Each is for one picture, and follows its namesake in `operator_py`, where the rules are explained.
+Each is for one image, and follows its namesake in `operator_py`, where the rules are explained.
 """
 
 import numpy as np
@@ -94,7 +94,7 @@ def _deformable_convolution(
 def _deformable_psroi_pooling(
     g: Builder, a: Attributes, maps: Value, rois: Value, trans: Value | None = None
 ) -> Value:
-    """Each bin of each pair of offsets is a picture of its own, with that pair's outputs."""
+    """Each bin of each pair of offsets is an image of its own, with that pair's outputs."""
     outputs, bins, samples = a["output_dim"], a["pooled_size"], a["sample_per_part"]
     near, sides = _cells(g, rois, a["spatial_scale"])
     step, count, size = sides / float(bins), rois.side(0), _width_and_height(g, maps)

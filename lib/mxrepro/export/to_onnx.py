@@ -81,7 +81,7 @@ def _port(name: str, example: Any, fixed: Sequence[int] = ()) -> onnx.ValueInfoP
 def to_onnx(graph: str, weights: Arrays, inputs: Arrays, outputs: Arrays) -> onnx.ModelProto:
     """Examples of the `inputs` and `outputs` give their names, types and ranks.
 
-    Every size is free, but for the count and the channels of `data`, which is one picture.
+    Every size is free, but for the count and the channels of `data`, which is one image.
     """
     g, tree = Builder(), json.loads(graph)
     used = {node["name"] for node in tree["nodes"] if node["op"] == "null"}

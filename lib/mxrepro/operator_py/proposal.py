@@ -59,7 +59,7 @@ class Proposal(NumpyOperator):
         boxes, scores = clip_boxes(bbox_pred(anchors, deltas), im_info[0]), scores.ravel()
 
         large = (boxes[:, 2:] - boxes[:, :2] + 1 >= self.min_size * im_info[0, 2]).all(axis=1)
-        # A picture thinner than the minimum size still needs some proposals.
+        # An image thinner than the minimum size still needs some proposals.
         order = np.flatnonzero(large) if large.any() else np.arange(len(boxes))
         order = order[np.argsort(-scores[order], kind="stable")[: self.before_nms]]
         kept = order[suppress_sorted(boxes[order], self.threshold, self.count)]

@@ -12,9 +12,9 @@ from mxrepro.operator_py.base import NumpyOperator, Shape
 
 @mx.operator.register("proposal_target")
 class ProposalTarget(NumpyOperator):
-    """Maps (R, 5) RoIs and (G, 5) truth, class last, to RoIs with their targets.
+    """Maps (R, 5) RoIs and (G, 5) ground truth, class last, to RoIs with their targets.
 
-    The truth joins the RoIs. Foreground comes first, then background, then filler rows
+    The ground truth joins the RoIs. Foreground comes first, then background, then filler rows
     labelled -1, which no loss reads. Truth rows of class -1 are padding.
     `num_classes` counts box regressors: 2 means one for all object classes.
     """

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mxrepro.bbox.bbox_transform import bbox_overlaps
-from mxrepro.core.review import Outline, Picture, Review, Table, Verdict
+from mxrepro.core.review import Figure, Outline, Review, Table, Verdict
 from mxrepro.report.box_errors import EXCUSED, RIGHT, Pairing, Tally, ranked_curve
 from mxrepro.report.maps import photo
 from mxrepro.structures import Boxes, Sample
@@ -42,7 +42,7 @@ class BoxReview(Review):
         kept = prediction.scores > self.threshold
         return self.tally.add(pairing._replace(iou=iou[kept], found_labels=prediction.labels[kept]))
 
-    def draw(self, sample: Sample, prediction: Boxes) -> Picture:
+    def draw(self, sample: Sample, prediction: Boxes) -> Figure:
         truth = sample.truth
         outlines = []
         for index, label in enumerate(truth.labels):
@@ -52,7 +52,7 @@ class BoxReview(Review):
             kind = "ignored" if truth.difficult[index] else "truth"
             outlines.append(Outline(rectangle(truth.xyxy[index]), kind, name))
         outlines += box_outlines(prediction.above(self.threshold))
-        return Picture(photo(sample.image), "", outlines)
+        return Figure(photo(sample.image), "", outlines)
 
     def curves(self) -> dict[str, np.ndarray]:
         labels, scores, right = np.hstack(self._detections)

@@ -16,7 +16,7 @@ from mxrepro.checkpoint.settings import TRAINING_KEYS, true_settings
 from mxrepro.core.held_out import Coverage, HeldOutSet
 from mxrepro.core.history import read_history
 from mxrepro.core.pipeline import Pipeline, Runner
-from mxrepro.core.review import Picture, Verdict
+from mxrepro.core.review import Figure, Verdict
 from mxrepro.report.findings_file import Curves, Findings
 from mxrepro.report.published import published
 from mxrepro.structures import Prediction, Scores
@@ -29,21 +29,21 @@ _MAX_SIDE = 720
 _LIBRARIES = ("mxrepro", "mxnet", "mxnet-cu112", "gluoncv", "onnxruntime", "numpy", "opencv-python")
 
 
-def _encode(picture: Picture) -> dict[str, Any]:
-    is_map = max(picture.image.size) <= 160  # As a PNG, its cells stay sharp.
+def _encode(figure: Figure) -> dict[str, Any]:
+    is_map = max(figure.image.size) <= 160  # As a PNG, its cells stay sharp.
     kind = "png" if is_map else "jpeg"
-    small = picture.image.copy()
+    small = figure.image.copy()
     small.thumbnail((_MAX_SIDE, _MAX_SIDE))
     file = io.BytesIO()
     small.save(file, kind, quality=82)
     return {
         "type": kind,
         "data": base64.b64encode(file.getvalue()).decode(),
-        "size": picture.image.size,
-        "caption": picture.caption,
+        "size": figure.image.size,
+        "caption": figure.caption,
         "outlines": [
             outline._asdict() | {"points": np.round(outline.points, 2).tolist()}
-            for outline in picture.outlines[:_MAX_OUTLINES]
+            for outline in figure.outlines[:_MAX_OUTLINES]
         ],
     }
 

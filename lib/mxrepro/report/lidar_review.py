@@ -6,7 +6,7 @@ import numpy as np
 from PIL import ImageDraw
 
 from mxrepro.bbox.box3d import box_corners, paired_iou
-from mxrepro.core.review import Outline, Picture, Review, Table, Verdict
+from mxrepro.core.review import Figure, Outline, Review, Table, Verdict
 from mxrepro.evaluation import kitti as kitti_eval
 from mxrepro.report.box_errors import Pairing, Tally
 from mxrepro.report.lidar import View
@@ -62,13 +62,13 @@ class LidarReview(Review):
     def _labels_of(self, boxes: Boxes3D) -> np.ndarray:
         return np.array([self._related[class_key(name)] for name in boxes.names], int)
 
-    def draw(self, sample: Scan, prediction: Boxes3D) -> Picture:
+    def draw(self, sample: Scan, prediction: Boxes3D) -> Figure:
         assert sample.truth is not None
         truth, ignored = self._objects(sample.truth)
         view = View(sample, np.vstack([truth.boxes, prediction.boxes]))
         rows = zip(view.footprints(truth.boxes), ignored, strict=True)
         outlines = [Outline(points, "ignored" if hard else "truth") for points, hard in rows]
-        return Picture(view.image, "", outlines + _outlines(view, prediction))
+        return Figure(view.image, "", outlines + _outlines(view, prediction))
 
     def curves(self) -> dict[str, np.ndarray]:
         return kitti_eval.precision_curves(
@@ -79,9 +79,9 @@ class LidarReview(Review):
         return self.tally.tables(f"All detections, and {_LEVEL} objects, by their IoU from above.")
 
 
-def graph_picture(
+def graph_figure(
     scan: Scan, vertices: np.ndarray, edges: np.ndarray, scores: np.ndarray, found: Boxes3D
-) -> Picture:
+) -> Figure:
     """Draw (V, 3) vertices, coloured by their (V,) object scores, and some of the (E, 2) edges."""
     view = View(scan, found.boxes)
     pen = ImageDraw.Draw(view.image)
@@ -94,4 +94,4 @@ def graph_picture(
     order = np.argsort(scores)
     for (x, y), bgr in zip(pixels[order], heat(0.3 + 0.7 * scores[order]), strict=True):
         pen.ellipse((x - 1.5, y - 1.5, x + 1.5, y + 1.5), tuple(bgr[::-1]))
-    return Picture(view.image, "", _outlines(view, found))
+    return Figure(view.image, "", _outlines(view, found))

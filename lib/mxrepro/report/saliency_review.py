@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from mxrepro.core.review import Outline, Picture, Review, Verdict
+from mxrepro.core.review import Figure, Outline, Review, Verdict
 from mxrepro.evaluation.saliency import THRESHOLD
 from mxrepro.report.maps import photo
 from mxrepro.structures import Sample
@@ -30,7 +30,7 @@ class SaliencyReview(Review):
         error = float(np.abs(levels / 255 - truth).mean())
         return Verdict((-error,), f"MAE {error:.3f}")
 
-    def draw(self, sample: Sample, prediction: SaliencyMap) -> Picture:
+    def draw(self, sample: Sample, prediction: SaliencyMap) -> Figure:
         """What the map calls background is dimmed."""
         light = 0.25 + 0.75 / 255 * prediction.saliency[..., None].astype(np.float32)
         outlines = []
@@ -40,7 +40,7 @@ class SaliencyReview(Review):
             for contour in sorted(contours, key=len, reverse=True)[:20]:
                 corners = cv2.approxPolyDP(contour, max(grey.shape) / 500, closed=True)
                 outlines.append(Outline(corners[:, 0], kind))
-        return Picture(photo((sample.image * light).astype(np.uint8)), "", outlines)
+        return Figure(photo((sample.image * light).astype(np.uint8)), "", outlines)
 
     def curves(self) -> dict[str, np.ndarray]:
         return {"salient pixels": self._sums / self._count}

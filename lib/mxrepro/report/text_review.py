@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mxrepro.core.review import Outline, Picture, Review, Verdict
+from mxrepro.core.review import Figure, Outline, Review, Verdict
 from mxrepro.dataset.icdar2015 import as_submitted
 from mxrepro.evaluation.icdar import judge
 from mxrepro.report.box_errors import ranked_curve
@@ -30,11 +30,11 @@ class TextReview(Review):
         text = f"{hits} right, {counted.sum() - hits} false, {words - hits} missed"
         return Verdict((2 * hits / total, 3 * hits - total), text)
 
-    def draw(self, sample: Sample, prediction: Quads) -> Picture:
+    def draw(self, sample: Sample, prediction: Quads) -> Figure:
         words = zip(sample.truth.quads, sample.truth.ignored, strict=True)
         outlines = [Outline(quad, "ignored" if ignored else "truth") for quad, ignored in words]
         outlines += [Outline(quad, "found") for quad in prediction.quads]
-        return Picture(photo(sample.image), "", outlines)
+        return Figure(photo(sample.image), "", outlines)
 
     def curves(self) -> dict[str, np.ndarray]:
         scores, right = np.hstack(self._rows)

@@ -57,7 +57,7 @@ class Boxes:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Objects:
-    """The labelled boxes of one picture, in the conventions of `Boxes`."""
+    """The labelled boxes of one image, in the conventions of `Boxes`."""
 
     xyxy: np.ndarray
     labels: np.ndarray
@@ -66,7 +66,7 @@ class Objects:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """A picture, (H, W, 3) uint8 in B, G, R order, with the truth that its data set has."""
+    """An image, (H, W, 3) uint8 in B, G, R order, with the ground truth that its data set has."""
 
     id: str
     image: np.ndarray

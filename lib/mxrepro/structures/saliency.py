@@ -1,4 +1,4 @@
-"""What stands out in a picture."""
+"""What stands out in an image."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class SaliencyMap:
-    """`saliency` is (H, W) uint8 at the picture's size, as are the `maps` that were asked for."""
+    """`saliency` is (H, W) uint8 at the image's size, as are the `maps` that were asked for."""
 
     saliency: np.ndarray
     maps: dict[str, np.ndarray] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Words in a picture, as quadrilaterals: (N, 4, 2) x, y pixels, clockwise on screen."""
+"""Words in an image, as quadrilaterals: (N, 4, 2) x, y pixels, clockwise on screen."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any

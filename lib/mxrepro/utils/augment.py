@@ -1,4 +1,4 @@
-"""Random changes to a training picture and its boxes."""
+"""Random changes to a training image and its boxes."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ def zoom(
     fill: Sequence[float],
     rng: np.random.RandomState,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Enlarge or shrink a picture within its own frame, at a random place.
+    """Enlarge or shrink an image within its own frame, at a random place.
 
     `boxes` is (N, 5), class last. The frame keeps its size so that the network sees few
     different shapes, each of which costs time to prepare for.

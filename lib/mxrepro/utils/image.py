@@ -1,4 +1,4 @@
-"""From a picture to a network's input."""
+"""From an image to a network's input."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -17,7 +17,7 @@ class Trimmer:
     """Hands freed memory back to the system, whenever the process has grown.
 
     glibc keeps freed blocks for the thread that had them, and buffers of ever-changing
-    sizes leave many. Trimming every time would cost a page fault for each one reused.
+    sizes leave many. Trimming every time would cost a page error for each one reused.
     """
 
     def __init__(self) -> None:

@@ -102,7 +102,7 @@ def require(module: str) -> None:
 def gluoncv() -> Any:
     """Import GluonCV, which fails beside PyTorch 2 unless that is hidden from it.
 
-    It also tells Pillow to fill a picture that is cut short with grey, which is undone.
+    It also tells Pillow to fill an image that is cut short with grey, which is undone.
     """
     from PIL import ImageFile
 

@@ -12,7 +12,7 @@ from PIL.Image import Image
 
 from mxrepro.errors import DataError
 from mxrepro.utils.files import open_regular
-from mxrepro.utils.picture_file import MAX_PIXELS
+from mxrepro.utils.image_file import MAX_PIXELS
 
 logger = logging.getLogger(__name__)
 

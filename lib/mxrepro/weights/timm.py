@@ -38,7 +38,7 @@ def read_safetensors(path: Path) -> Arrays:
 def convert_resnet(
     tensors: Arrays, units: Callable[[int], Sequence[str]], source: object
 ) -> Arrays:
-    """Return the trunk of a timm ResNet, for pixel values 0 to 255 less `PIXEL_MEANS`.
+    """Return the backbone of a timm ResNet, for pixel values 0 to 255 less `PIXEL_MEANS`.
 
     `units(stage)` names the units of stages 2 to 5. The classifier is left out.
     """

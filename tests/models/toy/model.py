@@ -8,7 +8,7 @@ from mxrepro.models.toy.pipeline import SIZE, ToyPipeline
 
 from mxrepro.core.first_weights import random_arrays
 from mxrepro.core.gluon_backend import GluonLearner, GluonModel, Phase
-from mxrepro.core.gluon_blocks import picture_graph, shapes_of
+from mxrepro.core.gluon_blocks import image_graph, shapes_of
 from mxrepro.dataset.synthetic.blobs import write_blobs
 
 
@@ -51,4 +51,4 @@ class Toy(ToyPipeline, GluonModel):
 
     def graph(self, weights):
         network = self.network()
-        return picture_graph(network, lambda data: {"map": network(data).sigmoid()}, SIZE, weights)
+        return image_graph(network, lambda data: {"map": network(data).sigmoid()}, SIZE, weights)

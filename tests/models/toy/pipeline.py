@@ -1,4 +1,4 @@
-"""A toy saliency model, from a picture to its map."""
+"""A toy saliency model, from an image to its map."""
 
 import cv2
 from PIL import Image

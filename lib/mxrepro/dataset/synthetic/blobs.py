@@ -11,21 +11,21 @@ _SIZE = (96, 80)
 
 
 def _scene(rng: np.random.RandomState) -> tuple[Image.Image, np.ndarray]:
-    """Return a mottled picture with one or two bright shapes, and each pixel's shape or 0."""
+    """Return a mottled image with one or two bright shapes, and each pixel's shape or 0."""
     mottle = Image.fromarray(rng.randint(20, 110, (5, 5, 3), np.uint8))
-    picture, regions = mottle.resize(_SIZE, Image.Resampling.BICUBIC), Image.new("L", _SIZE)
+    image, regions = mottle.resize(_SIZE, Image.Resampling.BICUBIC), Image.new("L", _SIZE)
     for number in range(1, rng.randint(1, 3) + 1):
         sides = rng.randint(22, 46, 2)
         x1, y1 = rng.randint(2, _SIZE - sides - 2).tolist()
         x2, y2 = x1 + int(sides[0]), y1 + int(sides[1])
         colour = tuple(rng.permutation([rng.randint(200, 256), *rng.randint(60, 256, 2)]).tolist())
         shape = rng.randint(3)
-        for pen, fill in ((ImageDraw.Draw(picture), colour), (ImageDraw.Draw(regions), number)):
+        for pen, fill in ((ImageDraw.Draw(image), colour), (ImageDraw.Draw(regions), number)):
             if shape == 2:
                 pen.polygon([(x1, y2), (x2, y2), ((x1 + x2) / 2, y1)], fill)
             else:
                 (pen.ellipse if shape else pen.rectangle)((x1, y1, x2, y2), fill)
-    return picture, np.asarray(regions)
+    return image, np.asarray(regions)
 
 
 def _annotators(regions: np.ndarray) -> np.ndarray:
@@ -46,12 +46,12 @@ def write_blobs(folder: Path, counts: Mapping[str, int], seed: int = 0) -> None:
     rng = np.random.RandomState(seed)
     for name, count in counts.items():
         for number in range(count):
-            picture, regions = _scene(rng)
-            picture.save(_made(folder / name / f"images/{name}{number:04d}.jpg"), quality=90)
+            image, regions = _scene(rng)
+            image.save(_made(folder / name / f"images/{name}{number:04d}.jpg"), quality=90)
             mask = Image.fromarray((regions > 0) * np.uint8(255))
             mask.save(_made(folder / name / f"masks/{name}{number:04d}.png"))
     for number in range(max(sum(counts.values()) // 4, 2)):
-        picture, regions = _scene(rng)
-        picture.save(_made(folder / f"edges/images/train/edge{number:04d}.jpg"), quality=90)
+        image, regions = _scene(rng)
+        image.save(_made(folder / f"edges/images/train/edge{number:04d}.jpg"), quality=90)
         truth = _made(folder / f"edges/groundTruth/train/edge{number:04d}.mat")
         savemat(truth, {"groundTruth": _annotators(regions)}, do_compression=True)

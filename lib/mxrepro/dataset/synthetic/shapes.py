@@ -14,11 +14,11 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def _scene(rng: np.random.RandomState) -> tuple[Image.Image, list[tuple[str, list[int]]]]:
-    """Return a mottled picture with one to three shapes of any colour, and their 0-based boxes."""
+    """Return a mottled image with one to three shapes of any colour, and their 0-based boxes."""
     size = _SIZES[rng.randint(len(_SIZES))]
     mottle = Image.fromarray(rng.randint(20, 110, (5, 5, 3), np.uint8))
-    picture = mottle.resize(size, Image.Resampling.BICUBIC)
-    pen = ImageDraw.Draw(picture)
+    image = mottle.resize(size, Image.Resampling.BICUBIC)
+    pen = ImageDraw.Draw(image)
     objects: list[tuple[str, list[int]]] = []
     for _ in range(3):
         sides = (rng.uniform(36, 76) * rng.uniform(0.9, 1.1, 2)).astype(int)
@@ -33,7 +33,7 @@ def _scene(rng: np.random.RandomState) -> tuple[Image.Image, list[tuple[str, lis
         else:
             (pen.ellipse if name == "disc" else pen.rectangle)(box, colour)
         objects.append((name, box))
-    return picture, objects
+    return image, objects
 
 
 def _annotation(size: tuple[int, int], objects: list[tuple[str, list[int]]]) -> str:
@@ -45,7 +45,7 @@ def _annotation(size: tuple[int, int], objects: list[tuple[str, list[int]]]) -> 
 
 
 def write_shapes(devkit: Path, counts: Mapping[str, int], seed: int = 0) -> None:
-    """Write `<devkit>/VOC2007` with a list of new pictures for each entry of `counts`."""
+    """Write `<devkit>/VOC2007` with a list of new images for each entry of `counts`."""
     folder, rng = devkit / "VOC2007", np.random.RandomState(seed)
     for name in ("JPEGImages", "Annotations", "ImageSets/Main"):
         (folder / name).mkdir(parents=True, exist_ok=True)
@@ -53,11 +53,9 @@ def write_shapes(devkit: Path, counts: Mapping[str, int], seed: int = 0) -> None
         ids = [f"{name}{number:04d}" for number in range(count)]
         (folder / f"ImageSets/Main/{name}.txt").write_text("".join(f"{i}\n" for i in ids))
         for identifier in ids:
-            picture, objects = _scene(rng)
-            picture.save(folder / f"JPEGImages/{identifier}.jpg", quality=90)
-            (folder / f"Annotations/{identifier}.xml").write_text(
-                _annotation(picture.size, objects)
-            )
+            image, objects = _scene(rng)
+            image.save(folder / f"JPEGImages/{identifier}.jpg", quality=90)
+            (folder / f"Annotations/{identifier}.xml").write_text(_annotation(image.size, objects))
 
 
 def write_demo_shapes(out_dir: Path) -> dict[str, str]:

@@ -11,7 +11,7 @@ from easydict import EasyDict
 from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.core.first_weights import below, keep_what_fits, pretrained, random_arrays
 from mxrepro.core.gluon_backend import GluonLearner, GluonModel, Losses, Phase
-from mxrepro.core.gluon_blocks import Part, picture_graph, shapes_of
+from mxrepro.core.gluon_blocks import Part, image_graph, shapes_of
 from mxrepro.core.model import Entry, Graph, Model, Step
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.dataset.synthetic.rendered_words import write_words
@@ -47,8 +47,8 @@ class PixelLink(PixelLinkPipeline, GluonModel):
         return model, arrays
 
     @classmethod
-    def adopt(cls, foreign: Checkpoint, given: Mapping[str, Any]) -> Checkpoint | None:
-        return adopt_authors(foreign)
+    def adopt(cls, weights: Checkpoint, given: Mapping[str, Any]) -> Checkpoint | None:
+        return adopt_authors(weights)
 
     @classmethod
     def suggest(cls, train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -87,7 +87,7 @@ class PixelLink(PixelLinkPipeline, GluonModel):
 
     def graph(self, weights: Checkpoint) -> Graph:
         network = PixelLinkNetwork(self.cfg)
-        return picture_graph(
+        return image_graph(
             network,
             lambda data: {"scores": margins(network(data)).sigmoid()},
             self.cfg.TEST.SIZE,

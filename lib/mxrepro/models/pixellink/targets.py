@@ -9,7 +9,7 @@ from mxrepro.structures.text import Words
 
 
 def map_targets(words: Words, height: int, width: int, balance: bool = True) -> Arrays:
-    """Return the targets of words whose corners are fractions of the picture.
+    """Return the targets of words whose corners are fractions of the image.
 
     `pixel_label` is 1 for text, 0 for background and -1 for ignored. `link_label` is (8, H, W).
     """

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from mxrepro.core.review import Explanation, Outline, Picture
+from mxrepro.core.review import Explanation, Figure, Outline
 from mxrepro.models.pixellink.decoding import LINK_NAMES
 from mxrepro.report.maps import heat_map, photo
 
@@ -34,12 +34,12 @@ def explain_links(
     is_text = scores[0] >= pixel_thresh
     maps = []
     for name, link in zip(LINK_NAMES, scores[1:], strict=True):
-        maps.append(Picture(heat_map(link * is_text), f"Link {name.replace('_', ' ')}"))
-    maps.insert(4, Picture(heat_map(scores[0]), "Text pixels"))  # The middle of a 3×3 grid.
+        maps.append(Figure(heat_map(link * is_text), f"Link {name.replace('_', ' ')}"))
+    maps.insert(4, Figure(heat_map(scores[0]), "Text pixels"))  # The middle of a 3×3 grid.
     return Explanation(
         "Around the largest word: the chance of text, from 0 (dark) to 1, and on the text "
         "pixels that of a link to each of the eight neighbours.",
-        Picture(photo(image), "", [Outline(quad, "found") for quad in quads]),
+        Figure(photo(image), "", [Outline(quad, "found") for quad in quads]),
         maps,
         3,
     )

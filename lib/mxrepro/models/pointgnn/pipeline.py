@@ -22,10 +22,10 @@ from mxrepro.models.pointgnn.merging import Candidates, filled_shares, merge
 from mxrepro.models.pointgnn.tables import centred, edge_tables
 from mxrepro.models.pointgnn.targets import BoxCoder
 from mxrepro.report.lidar import draw_from_above, draw_on_photo
-from mxrepro.report.lidar_review import LidarReview, graph_picture
+from mxrepro.report.lidar_review import LidarReview, graph_figure
 from mxrepro.structures import Arrays
 from mxrepro.structures.lidar import Boxes3D, Scan
-from mxrepro.utils.picture_file import read_picture
+from mxrepro.utils.image_file import read_image
 
 logger = logging.getLogger(__name__)
 
@@ -122,7 +122,7 @@ class PointGNNPipeline(Pipeline):
             _ABOVE: self.draw(sample, prediction),
         }
         if sample.photo and sample.camera:
-            files[DRAWING] = draw_on_photo(read_picture(sample.photo), sample.camera, prediction)
+            files[DRAWING] = draw_on_photo(read_image(sample.photo), sample.camera, prediction)
         return files
 
     def review(self) -> Review:
@@ -140,7 +140,7 @@ class PointGNNPipeline(Pipeline):
             f"The graph from above: {len(vertices):,} vertices, from dark for background to bright "
             f"for an object, and a sample of its {len(edges):,} edges. All the edges into the "
             "likeliest vertex are white.",
-            graph_picture(sample, vertices, edges, chances, self.decode(outputs, inputs, sample)),
+            graph_figure(sample, vertices, edges, chances, self.decode(outputs, inputs, sample)),
         )
 
     def preprocessing(self) -> dict[str, Any]:

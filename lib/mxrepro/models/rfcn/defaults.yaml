@@ -11,26 +11,26 @@ network.RPN_CHANNELS: {default: 512, type: int, min: 1, max: 8192, baked: true, 
 network.HEAD_CHANNELS: {default: 1024, type: int, min: 1, max: 8192, baked: true, doc: Channels of `conv_new_1`.}
 network.HEAD_INIT: {default: original, type: text, choices: [original, fast], doc: "How new layers start. `original`: a deviation of 0.01 and no bias. `fast`, for short runs: He-normal hidden layers, and a bias to background."}
 network.PIXEL_MEANS: {default: [0, 0, 0], type: float, min: 0, max: 255, items: 3, baked: true, doc: "Subtracted from the pixels, in B, G, R order."}
-network.IMAGE_STRIDE: {default: 0, type: int, min: 0, max: 1024, doc: Pad pictures to a multiple of this; 0 is off.}
+network.IMAGE_STRIDE: {default: 0, type: int, min: 0, max: 1024, doc: Pad images to a multiple of this; 0 is off.}
 network.FIXED_PARAMS: {default: [gamma, beta], type: names, doc: A parameter is frozen if its name contains one of these.}
 network.ANCHOR_SCALES: {default: [8, 16, 32], type: float, min: 0.125, max: 512, items: 0, baked: true, doc: "Anchor sides, in units of 16 pixels."}
 network.ANCHOR_RATIOS: {default: [0.5, 1, 2], type: float, min: 0.02, max: 50, items: 0, baked: true, doc: Anchor heights over widths.}
 network.NUM_ANCHORS: {default: 9, type: int, count_of: [network.ANCHOR_SCALES, network.ANCHOR_RATIOS], doc: Scales times ratios. It is counted for you.}
-network.RPN_FEAT_STRIDE: {default: 16, type: int, choices: [16], doc: The trunk's stride.}
+network.RPN_FEAT_STRIDE: {default: 16, type: int, choices: [16], doc: The backbone's stride.}
 
 TRAIN.END2END: {default: true, type: bool, choices: [true], doc: RPN and head train together.}
 TRAIN.optimizer: {default: sgd, type: text, choices: [sgd, adam, adamw], doc: "The update rule. `adamw` shrinks the weights by `wd` times the learning rate, where the others add `wd` times the weights to the gradient."}
 TRAIN.momentum: {doc: "SGD's momentum, or Adam's β₁."}
-TRAIN.BATCH_IMAGES: {default: 1, type: int, min: 1, max: 1024, doc: Pictures summed in an update for each entry of `gpus`.}
-TRAIN.TRUNK_LR_MULT: {default: 1, type: float, min: 0, doc: Rate multiplier of the ResNet.}
-TRAIN.HEAD_LR_MULT: {default: 1, type: float, min: 0, doc: Rate multiplier of `rfcn_cls` and `rfcn_bbox`.}
-TRAIN.FLIP: {default: true, type: bool, doc: "Add each picture's mirror image, which doubles the epoch."}
-TRAIN.ZOOM: {default: [1, 1], type: float, min: 0.1, max: 10, items: 2, doc: Range of a random zoom within the picture's own frame.}
+TRAIN.BATCH_IMAGES: {default: 1, type: int, min: 1, max: 1024, doc: Images summed in an update for each entry of `gpus`.}
+TRAIN.TRUNK_LR_MULT: {default: 1, type: float, min: 0, doc: Learning rate multiplier of the ResNet.}
+TRAIN.HEAD_LR_MULT: {default: 1, type: float, min: 0, doc: Learning rate multiplier of `rfcn_cls` and `rfcn_bbox`.}
+TRAIN.FLIP: {default: true, type: bool, doc: "Add each image's mirror image, which doubles the epoch."}
+TRAIN.ZOOM: {default: [1, 1], type: float, min: 0.1, max: 10, items: 2, doc: Range of a random zoom within the image's own frame.}
 TRAIN.COLOR_JITTER: {default: 0, type: float, min: 0, max: 1, doc: "Largest relative change of brightness, contrast and saturation."}
-TRAIN.KEEP_EMPTY: {default: auto, type: bool, words: [auto], doc: "Train on pictures with no object, as background. `auto` does so unless the classes are VOC's twenty."}
-TRAIN.ASPECT_GROUPING: {default: true, type: bool, doc: Keep landscape and portrait pictures in separate updates.}
+TRAIN.KEEP_EMPTY: {default: auto, type: bool, words: [auto], doc: "Train on images with no object, as background. `auto` does so unless the classes are VOC's twenty."}
+TRAIN.ASPECT_GROUPING: {default: true, type: bool, doc: Keep landscape and portrait images in separate updates.}
 TRAIN.ENABLE_OHEM: {default: false, type: bool, doc: Learn from the hardest RoIs only.}
-TRAIN.BATCH_ROIS: {default: 128, type: int, min: -1, max: 100000, doc: RoIs sampled from a picture; -1 keeps all.}
+TRAIN.BATCH_ROIS: {default: 128, type: int, min: -1, max: 100000, doc: RoIs sampled from an image; -1 keeps all.}
 TRAIN.BATCH_ROIS_OHEM: {default: 128, type: int, min: 1, doc: RoIs that OHEM keeps.}
 TRAIN.FG_FRACTION: {default: 0.25, type: float, above: 0, max: 1, doc: Cap on the foreground share of sampled RoIs.}
 TRAIN.FG_THRESH: {default: 0.5, type: float, above: 0, max: 1, doc: A RoI is foreground from this IoU.}
@@ -40,12 +40,12 @@ TRAIN.BBOX_WEIGHTS: {default: [1, 1, 1, 1], type: float, min: 0, items: 4, doc: 
 TRAIN.BBOX_NORMALIZATION_PRECOMPUTED: {default: false, type: bool, doc: Normalise the head's box targets by the next two.}
 TRAIN.BBOX_MEANS: {default: [0, 0, 0, 0], type: float, items: 4, doc: "Means of dx, dy, dw, dh."}
 TRAIN.BBOX_STDS: {default: [0.1, 0.1, 0.2, 0.2], type: float, above: 0, items: 4, doc: Their standard deviations.}
-TRAIN.RPN_BATCH_SIZE: {default: 256, type: int, min: 1, max: 16384, doc: Anchors sampled from a picture.}
+TRAIN.RPN_BATCH_SIZE: {default: 256, type: int, min: 1, max: 16384, doc: Anchors sampled from an image.}
 TRAIN.RPN_FG_FRACTION: {default: 0.5, type: float, above: 0, max: 1, doc: Cap on their positive share.}
 TRAIN.RPN_POSITIVE_OVERLAP: {default: 0.7, type: float, above: 0, max: 1, doc: An anchor is positive from this IoU.}
 TRAIN.RPN_NEGATIVE_OVERLAP: {default: 0.3, type: float, above: 0, max: 1, doc: An anchor is negative below this IoU.}
 TRAIN.RPN_CLOBBER_POSITIVES: {default: false, type: bool, doc: The negative rule overrules "an object's best anchor".}
-TRAIN.RPN_ALLOWED_BORDER: {default: 0, type: int, min: 0, doc: Pixels by which a trained anchor may stick out of the picture.}
+TRAIN.RPN_ALLOWED_BORDER: {default: 0, type: int, min: 0, doc: Pixels by which a trained anchor may stick out of the image.}
 TRAIN.RPN_BBOX_WEIGHTS: {default: [1, 1, 1, 1], type: float, min: 0, items: 4, doc: "The RPN's loss weights for dx, dy, dw, dh."}
 TRAIN.CXX_PROPOSAL: &builtin {default: true, type: bool, doc: "Use MXNet's proposal operator, which is slower on a CPU."}
 TRAIN.RPN_NMS_THRESH: &nms {default: 0.7, type: float, min: 0, max: 1, doc: Proposals are suppressed above this IoU.}
@@ -61,7 +61,7 @@ TEST.RPN_PRE_NMS_TOP_N: {<<: *before, default: 6000, in_graph: true}
 TEST.RPN_POST_NMS_TOP_N: {<<: *after, default: 300, in_graph: true}
 TEST.RPN_MIN_SIZE: {<<: *smallest, in_graph: true}
 TEST.NMS: {default: 0.3, type: float, min: 0, max: 1, doc: Detections of one class are suppressed above this IoU.}
-TEST.max_per_image: {default: 300, type: int, doc: Cap on a picture's detections; 0 or less is off.}
+TEST.max_per_image: {default: 300, type: int, doc: Cap on an image's detections; 0 or less is off.}
 
 # Keys of the original that end-to-end training and testing never read. They have no `doc`.
 MXNET_VERSION: &text {default: '', type: text, doc: ''}

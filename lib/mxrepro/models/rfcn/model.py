@@ -29,8 +29,8 @@ from mxrepro.models.rfcn.convert import first_weights
 from mxrepro.models.rfcn.inputs import anchor_targets, sparse_shard, training_inputs
 from mxrepro.models.rfcn.pipeline import OFFSETS, OUTPUTS, RFCNPipeline
 from mxrepro.models.rfcn.suggest import suggest_settings
-from mxrepro.structures import Arrays, Sample
 from mxrepro.registry import network_class
+from mxrepro.structures import Arrays, Sample
 from mxrepro.symbols.losses import box_normalisation
 from mxrepro.symbols.two_stage import TwoStageDetector
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mxrepro.core.review import Explanation, Outline, Picture
+from mxrepro.core.review import Explanation, Figure, Outline
 from mxrepro.report.box_review import rectangle
 from mxrepro.report.maps import heat_map, photo
 from mxrepro.structures import Arrays
@@ -49,12 +49,12 @@ def explain_score_maps(
     for level, (down, across) in zip(levels, np.ndindex(bins, bins), strict=True):
         top_left = roi[:2] + bin_size * (across, down)
         outline = rectangle(np.r_[top_left, top_left + bin_size]) / stride
-        figures.append(Picture(heat_map(level), "", [Outline(outline, "found")]))
+        figures.append(Figure(heat_map(level), "", [Outline(outline, "found")]))
     name = f"{classes[label]} {prob[row, label]:.2f}"
     return Explanation(
         f"The {bins}×{bins} position-sensitive maps of the best detection's class, less the "
         "background's. Each votes only with the part of the proposal that is outlined on it.",
-        Picture(photo(image), "", [Outline(rectangle(roi) / scale, "found", name)]),
+        Figure(photo(image), "", [Outline(rectangle(roi) / scale, "found", name)]),
         figures,
         bins,
     )

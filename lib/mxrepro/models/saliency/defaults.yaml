@@ -12,18 +12,18 @@ network.KERNELS: {default: [3, 3, 5, 5, 5, 7], type: int, choices: [1, 3, 5, 7, 
 network.STUDENTS: {default: 3, type: int, min: 1, max: 8, baked: true, doc: Students on each block. 1 switches mutual learning off.}
 network.EDGES: {default: auto, type: bool, words: [auto], baked: true, doc: "Edge modules on blocks 0 to 2. `auto` has them if there is a `dataset.edge_path`."}
 network.CONTOURS: {default: true, type: bool, baked: true, doc: "Blocks 0 to 2, D1 and D3 learn the foreground's contour. If false, they learn the mask."}
-SIZE: {default: 256, type: int, min: 32, max: 2048, doc: "Side of the square that a picture is stretched to, a multiple of 32."}
+SIZE: {default: 256, type: int, min: 32, max: 2048, doc: "Side of the square that an image is stretched to, a multiple of 32."}
 
 TRAIN.optimizer: {default: adam}
 TRAIN.STAGE_EPOCHS: {default: [10, 10, 10], type: int, min: 1, items: 3, doc: "Epochs of each stage in a cycle: the encoder on its own loss, the decoder, and the encoder on the decoder's loss."}
 TRAIN.LOSS_WEIGHTS: {default: [0.7, 0.2, 0.1], type: float, min: 0, items: 3, doc: "Weights of the students', the edge and the mimicry losses."}
-TRAIN.DECODER_LR_MULT: {default: 0.25, type: float, above: 0, doc: Rate multiplier of the decoder.}
-TRAIN.TRUNK_LR_MULT: {default: 1, type: float, min: 0, doc: Rate multiplier of VGG.}
+TRAIN.DECODER_LR_MULT: {default: 0.25, type: float, above: 0, doc: Learning rate multiplier of the decoder.}
+TRAIN.TRUNK_LR_MULT: {default: 1, type: float, min: 0, doc: Learning rate multiplier of VGG.}
 TRAIN.DROPOUT: {default: 0.5, type: float, min: 0, max: 0.9, doc: Dropout on the students' features.}
-TRAIN.FLIP: {default: true, type: bool, doc: Mirror half of the pictures.}
+TRAIN.FLIP: {default: true, type: bool, doc: Mirror half of the images.}
 TRAIN.CROP: {default: 1, type: float, min: 0.1, max: 1, doc: Least share of each side that a random crop keeps.}
 TRAIN.COLOR_JITTER: {default: 0, type: float, min: 0, max: 1, doc: "Largest relative change of brightness, contrast and saturation."}
 
 TEST.BINARISE: {default: false, type: bool, doc: "Round the map to 0 or 255, as the authors' later scripts do."}
 TEST.maps: {default: false, type: bool, in_graph: true, doc: "`predict` also saves the contour and edge maps."}
-TEST.cutout: {default: false, type: bool, doc: "`predict` also saves the picture with the map as its alpha."}
+TEST.cutout: {default: false, type: bool, doc: "`predict` also saves the image with the map as its alpha."}

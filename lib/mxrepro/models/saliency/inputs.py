@@ -1,4 +1,4 @@
-"""Pictures and their targets, stretched to a square."""
+"""Images and their targets, stretched to a square."""
 
 import cv2
 import numpy as np
@@ -26,7 +26,7 @@ def _squared_lines(lines: np.ndarray, side: int) -> np.ndarray:
 def _augmented(
     sample: Sample, cfg: EasyDict, rng: np.random.RandomState
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the network's input, and the part of the truth that it shows."""
+    """Return the network's input, and the part of the ground truth that it shows."""
     size = np.array(sample.truth.shape)
     height, width = sides = np.ceil(size * rng.uniform(cfg.TRAIN.CROP, 1, 2)).astype(int)
     top, left = rng.randint(size - sides + 1)

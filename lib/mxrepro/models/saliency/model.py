@@ -14,7 +14,7 @@ from easydict import EasyDict
 from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.core.first_weights import below, keep_what_fits, pretrained, random_arrays
 from mxrepro.core.gluon_backend import GluonLearner, GluonModel, Losses, Phase
-from mxrepro.core.gluon_blocks import Part, picture_graph, shapes_of
+from mxrepro.core.gluon_blocks import Part, image_graph, shapes_of
 from mxrepro.core.model import Entry, Graph, Model, Step
 from mxrepro.dataset.bsds500 import Bsds500
 from mxrepro.dataset.checking import require_labelled
@@ -30,7 +30,7 @@ from mxrepro.structures import Arrays
 logger = logging.getLogger(__name__)
 
 QUICK = "saliency/vgg16_ecssd_quick"
-_EFFORT = 3.5  # Times √pictures, the updates in an epoch: 50 for the quick recipe's 200.
+_EFFORT = 3.5  # Times √images, the updates in an epoch: 50 for the quick recipe's 200.
 
 
 class MLMSNet(MLMSNetPipeline, GluonModel):
@@ -146,4 +146,4 @@ class MLMSNet(MLMSNetPipeline, GluonModel):
                 logits["edges"] = network.edge_maps(data)[-1]
             return {name: one.sigmoid() for name, one in logits.items()}
 
-        return picture_graph(network, trace, [self.cfg.SIZE] * 2, weights)
+        return image_graph(network, trace, [self.cfg.SIZE] * 2, weights)

@@ -1,4 +1,4 @@
-"""MLMSNet, from a picture to its saliency map."""
+"""MLMSNet, from an image to its saliency map."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from easydict import EasyDict
 from PIL import Image
 
 from mxrepro.core.pipeline import DRAWING, Pipeline, require_finite
-from mxrepro.core.review import Explanation, Picture, Review
+from mxrepro.core.review import Explanation, Figure, Review
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.errors import ConfigError
 from mxrepro.models.saliency.inputs import squared
@@ -47,9 +47,9 @@ class MLMSNetPipeline(Pipeline):
 
     def draw(self, sample: Sample, prediction: SaliencyMap) -> Image.Image:
         """The background is dimmed."""
-        picture = Image.fromarray(sample.image[..., ::-1])
-        dim = picture.point(lambda value: value // 4)
-        return Image.composite(picture, dim, Image.fromarray(prediction.saliency))
+        image = Image.fromarray(sample.image[..., ::-1])
+        dim = image.point(lambda value: value // 4)
+        return Image.composite(image, dim, Image.fromarray(prediction.saliency))
 
     def file_patterns(self) -> list[str]:
         return [DRAWING, _MAP, _CUTOUT, "{}_contour.png", "{}_edges.png"]
@@ -59,8 +59,8 @@ class MLMSNetPipeline(Pipeline):
         pixels[_MAP] = prediction.saliency
         if self.cfg.TEST.cutout:
             pixels[_CUTOUT] = np.dstack([sample.image[..., ::-1], prediction.saliency])
-        pictures = {pattern: Image.fromarray(one) for pattern, one in pixels.items()}
-        return {**super().files(sample, prediction), **pictures}
+        images = {pattern: Image.fromarray(one) for pattern, one in pixels.items()}
+        return {**super().files(sample, prediction), **images}
 
     def review(self) -> Review:
         return SaliencyReview()
@@ -71,9 +71,9 @@ class MLMSNetPipeline(Pipeline):
         aims = "mask", "contour" if self.cfg.network.CONTOURS else "mask"
         return Explanation(
             "The decoder's five stages, from 0 (dark) to 1, with what each was trained towards.",
-            Picture(photo(sample.image)),
+            Figure(photo(sample.image)),
             [
-                Picture(heat_map(outputs[name][0, 0], sample.image), f"D{n}: {aims[n % 2]}")
+                Figure(heat_map(outputs[name][0, 0], sample.image), f"D{n}: {aims[n % 2]}")
                 for n, name in enumerate([*STAGES, "saliency"])
             ],
             3,

@@ -13,7 +13,7 @@ from mxrepro.backbones.zoo import Backbone
 from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.core.first_weights import pretrained
 from mxrepro.core.gluon_backend import GluonLearner, GluonModel, Losses, Phase
-from mxrepro.core.gluon_blocks import Part, picture_graph, tested_weights
+from mxrepro.core.gluon_blocks import Part, image_graph, tested_weights
 from mxrepro.core.model import Entry, Graph, Model, Step
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.dataset.synthetic.shapes import write_demo_shapes
@@ -57,8 +57,8 @@ class YOLOv3(YOLOv3Pipeline, GluonModel):
         return model, start.first_weights(cfg, model.network(), source)
 
     @classmethod
-    def adopt(cls, foreign: Checkpoint, given: Mapping[str, Any]) -> Checkpoint | None:
-        return adopt_detector(foreign, given)
+    def adopt(cls, weights: Checkpoint, given: Mapping[str, Any]) -> Checkpoint | None:
+        return adopt_detector(weights, given)
 
     @classmethod
     def suggest(cls, train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,7 +78,7 @@ class YOLOv3(YOLOv3Pipeline, GluonModel):
     ) -> GluonLearner:
         network, train = self.network(), self.cfg.TRAIN
         own = range(0 if network.backbone else darknet.backbone_length(self.layers))
-        trunk = ("backbone.", *(f"{kind}{n}." for n in own for kind in ("conv", "bn")))
+        backbone_layers = ("backbone.", *(f"{kind}{n}." for n in own for kind in ("conv", "bn")))
         whole = Part(network, lambda data: [network(data)])
 
         def loss(shard: Arrays, device: mx.Context) -> Losses:
@@ -87,14 +87,14 @@ class YOLOv3(YOLOv3Pipeline, GluonModel):
             return yolo_losses(output, grid, shard["objects"], train)
 
         def rate(name: str) -> float:
-            return train.TRUNK_LR_MULT if name.startswith(trunk) else 1
+            return train.TRUNK_LR_MULT if name.startswith(backbone_layers) else 1
 
         phase = Phase(loss, rate, [whole])
         return GluonLearner(self.cfg, network, [phase], devices, weights, state)
 
     def graph(self, weights: Checkpoint) -> Graph:
         network = self.network()
-        return picture_graph(network, lambda data: {"slots": network(data)}, self.size, weights)
+        return image_graph(network, lambda data: {"slots": network(data)}, self.size, weights)
 
     def export(self, kind: str, weights: Checkpoint, stem: Path) -> None:
         network = self.network()

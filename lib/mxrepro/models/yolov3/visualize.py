@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mxrepro.core.review import Explanation, Picture
+from mxrepro.core.review import Explanation, Figure
 from mxrepro.models.yolov3.layers import Head
 from mxrepro.report.box_review import box_outlines
 from mxrepro.report.maps import heat_map, photo
@@ -25,10 +25,10 @@ def explain_objectness(
         x, y, width, height = inputs["place"] / head.stride
         cells = cells[int(y) : math.ceil(y + height), int(x) : math.ceil(x + width)]
         caption = f"Stride {head.stride}: up to {cells.max():.2f}"
-        maps.append(Picture(heat_map(cells, image), caption))
+        maps.append(Figure(heat_map(cells, image), caption))
     return Explanation(
         "Objectness at each scale, the highest of a cell's anchors, from 0 (dark) to 1.",
-        Picture(photo(image), "", box_outlines(found)),
+        Figure(photo(image), "", box_outlines(found)),
         maps,
         min(len(maps), 3),
     )

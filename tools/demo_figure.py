@@ -1,4 +1,4 @@
-"""Make the README's picture: python tools/demo_picture.py DEMO_FOLDER... docs/demos.jpg"""
+"""Make the README's image: python tools/demo_figure.py DEMO_FOLDER... docs/demos.jpg"""
 
 import sys
 from pathlib import Path
@@ -12,7 +12,7 @@ TITLES = ("R-FCN", "YOLOv3", "PixelLink", "Point-GNN", "MLMSNet")
 
 
 def main(*folders: str) -> None:
-    """Take a test picture from the `--out` of each demo, in the order of `TITLES`."""
+    """Take a test image from the `--out` of each demo, in the order of `TITLES`."""
     *demos, out = folders
     whole = Image.new("RGB", (len(demos) * (SIZE[0] + GAP) - GAP, SIZE[1] + 24), "white")
     for number, (title, demo) in enumerate(zip(TITLES, demos, strict=True)):

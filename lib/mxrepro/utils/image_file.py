@@ -1,4 +1,4 @@
-"""Picture files, decoded to 8-bit B, G, R whatever their own format.
+"""Image files, decoded to 8-bit B, G, R whatever their own format.
 
 Pillow reads them because it gives the size before decoding and reports a file
 that is cut short, which OpenCV fills with grey.
@@ -16,7 +16,7 @@ from PIL import ExifTags, Image
 from mxrepro.errors import DataError
 from mxrepro.utils.files import StrPath, atomic_write, open_regular
 
-PICTURE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"})
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"})
 MAX_PIXELS = 120_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 # Pillow's own exif_transpose rewrites all the tags, and fails on some that cameras write.
@@ -32,7 +32,7 @@ _TURNS = {
 
 
 class Header(NamedTuple):
-    """A picture's size as stored, and its EXIF orientation (1 is upright)."""
+    """An image's size as stored, and its EXIF orientation (1 is upright)."""
 
     width: int
     height: int
@@ -49,73 +49,73 @@ def _opened(path: StrPath) -> Iterator[Image.Image]:
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
     too_large = f"{path}: more than the limit of {MAX_PIXELS:,} pixels; scale it down or tile it"
     try:
-        with open_regular(path) as file, Image.open(file, formats=_FORMATS) as picture:
-            if picture.width * picture.height > MAX_PIXELS:
+        with open_regular(path) as file, Image.open(file, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
                 raise DataError(too_large)
-            if picture.mode in ("I", "F"):
+            if image.mode in ("I", "F"):
                 raise DataError(
                     f"{path}: 32-bit pixels have no fixed range; save it as 8 or 16-bit"
                 )
-            yield picture
+            yield image
     except Image.DecompressionBombError as cause:
         raise DataError(too_large) from cause
     except Image.UnidentifiedImageError as cause:
         raise DataError(
-            f"{path}: corrupt, or not a {', '.join(_FORMATS)} picture; replace or remove it"
+            f"{path}: corrupt, or not a {', '.join(_FORMATS)} image; replace or remove it"
         ) from cause
     except (OSError, SyntaxError, ValueError, EOFError) as cause:
-        raise DataError(f"{path}: corrupt picture ({cause}); replace or remove it") from cause
+        raise DataError(f"{path}: corrupt image ({cause}); replace or remove it") from cause
 
 
-def _orientation(picture: Image.Image) -> int:
+def _orientation(image: Image.Image) -> int:
     # Pillow turns a TIFF upright by itself, and would decode a PNG to look for a late tag.
-    if picture.format == "TIFF" or (picture.format == "PNG" and "exif" not in picture.info):
+    if image.format == "TIFF" or (image.format == "PNG" and "exif" not in image.info):
         return 1
-    orientation = picture.getexif().get(ExifTags.Base.Orientation)
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
     return int(orientation) if orientation and orientation in _TURNS else 1
 
 
 def read_header(path: StrPath) -> Header:
-    with _opened(path) as picture:
-        return Header(*picture.size, _orientation(picture))
+    with _opened(path) as image:
+        return Header(*image.size, _orientation(image))
 
 
-def verify_picture(path: StrPath) -> None:
+def verify_image(path: StrPath) -> None:
     """Raise unless the whole file decodes. A JPEG is decoded at an eighth of its size."""
-    with _opened(path) as picture:
-        picture.draft(None, (1, 1))
-        picture.load()
+    with _opened(path) as image:
+        image.draft(None, (1, 1))
+        image.load()
 
 
-def read_picture(path: StrPath, upright: bool = True) -> np.ndarray:
+def read_image(path: StrPath, upright: bool = True) -> np.ndarray:
     """Return (H, W, 3) uint8 B, G, R pixels, turned as EXIF says if `upright`."""
-    with _opened(path) as picture:
-        if upright and (orientation := _orientation(picture)) != 1:
-            picture = picture.transpose(_TURNS[orientation])
-        if picture.mode.startswith("I;16"):
-            return as_bgr(np.asarray(picture).astype(np.uint16))
-        picture.info.pop("transparency", None)
-        pixels = bytearray(picture.convert("RGB").tobytes("raw", "BGR"))
-        return np.frombuffer(pixels, np.uint8).reshape(picture.height, picture.width, 3)
+    with _opened(path) as image:
+        if upright and (orientation := _orientation(image)) != 1:
+            image = image.transpose(_TURNS[orientation])
+        if image.mode.startswith("I;16"):
+            return as_bgr(np.asarray(image).astype(np.uint16))
+        image.info.pop("transparency", None)
+        pixels = bytearray(image.convert("RGB").tobytes("raw", "BGR"))
+        return np.frombuffer(pixels, np.uint8).reshape(image.height, image.width, 3)
 
 
-def load_picture(path: StrPath) -> Image.Image:
-    """Return a decoded, upright picture in its own mode, with its palette, alpha and `format`."""
-    with _opened(path) as picture:
-        orientation = _orientation(picture)
-        picture.load()
-        upright = picture if orientation == 1 else picture.transpose(_TURNS[orientation])
-        upright.format = picture.format
+def load_image(path: StrPath) -> Image.Image:
+    """Return a decoded, upright image in its own mode, with its palette, alpha and `format`."""
+    with _opened(path) as image:
+        orientation = _orientation(image)
+        image.load()
+        upright = image if orientation == 1 else image.transpose(_TURNS[orientation])
+        upright.format = image.format
         return upright
 
 
-def write_picture(path: Path, picture: Image.Image) -> None:
+def write_image(path: Path, image: Image.Image) -> None:
     """Write a `.jpg` or `.png` file, making its folder."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix != ".png":
-        picture.thumbnail((65_500, 65_500))  # The most that JPEG can hold.
+        image.thumbnail((65_500, 65_500))  # The most that JPEG can hold.
     with atomic_write(path) as file:
-        picture.save(file, "PNG" if path.suffix == ".png" else "JPEG", quality=92)
+        image.save(file, "PNG" if path.suffix == ".png" else "JPEG", quality=92)
 
 
 def as_bgr(pixels: np.ndarray) -> np.ndarray:
