@@ -53,8 +53,8 @@ def changed(section, **fields):
         ("labels/a.json", "day 1", "/home/me/day 1/", "labels/a.json"),
     ],
 )
-def test_layouts(tmp_path, file, pictures, prefix, name):
-    paths = write_images(tmp_path / pictures)
+def test_layouts(tmp_path, file, images, prefix, name):
+    paths = write_images(tmp_path / images)
     write_images(tmp_path / "train")
     write_json(tmp_path / file, instances(prefix))
     imdb = Coco(name, tmp_path, classes=CLASSES)

@@ -159,9 +159,9 @@ def test_a_data_file_with_another_machines_paths(tmp_path):
         ("{}", "{}", "train/_darknet.labels", "cat\nhot dog"),
     ],
 )
-def test_folders_are_the_sets(tmp_path, pictures, labels, file, names):
+def test_folders_are_the_sets(tmp_path, images, labels, file, names):
     for name in ("train", "val"):
-        write_images(tmp_path / pictures.format(name))
+        write_images(tmp_path / images.format(name))
         write_darknet(tmp_path / labels.format(name))
     write(tmp_path / file, names)
     settings, chosen = DarknetSet.survey(tmp_path, 0)
