@@ -9,14 +9,16 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import pixellink, pointgnn, precision, rfcn, saliency, workers, yolov3
+from benchmarks import commands, pixellink, pointgnn, precision, rfcn, saliency, workers, yolov3
 from benchmarks.table import table
 from benchmarks.timing import Figures, Options
 from mxrepro.utils import runtime
 
 BFLOAT16: dict[str, Callable[[Options], Figures]] = {
-    "bf16-train": precision.bench_rfcn_train,
-    "bf16-test": precision.bench_rfcn_test,
+    "bf16-train": partial(precision.bench_train, "rfcn"),
+    "bf16-test": partial(precision.bench_test, "rfcn"),
+    "fpn-train": partial(precision.bench_train, "fpn"),
+    "fpn-test": partial(precision.bench_test, "fpn"),
     "bf16-gradients": precision.bench_gradients,
     **{
         f"bf16-{name}": partial(precision.bench_gluon_train, name)
@@ -25,6 +27,7 @@ BFLOAT16: dict[str, Callable[[Options], Figures]] = {
 }
 BENCHES: dict[str, Callable[[Options], Figures]] = {
     **BFLOAT16,
+    "commands": commands.bench_commands,
     "psroi": rfcn.bench_psroi,
     "test": rfcn.bench_test,
     "exports": rfcn.bench_exports,
@@ -41,7 +44,7 @@ BENCHES: dict[str, Callable[[Options], Figures]] = {
     "saliency-test": saliency.bench_test,
     "saliency": saliency.bench_scoring,
 }
-NEED_DATA = (*BFLOAT16, "pixellink-decode", "pointgnn", "saliency")
+NEED_DATA = (*BFLOAT16, "commands", "pixellink-decode", "pointgnn", "saliency")
 
 
 def main() -> None:

@@ -18,22 +18,22 @@ class Registration(NamedTuple):
     class_name: str
     networks: Mapping[str, str | None]
     export_formats: tuple[str, ...] = ()
+    other_recipe_folders: tuple[str, ...] = ()  # In `experiments/`, beside that of its own name.
 
 
-_RFCN = "mxrepro.symbols.resnet_v1_101_rfcn"
+def _two_stage(module: str, *kinds: str) -> dict[str, str | None]:
+    names = (f"resnet_v1_{depth}_{kind}" for kind in kinds for depth in (101, 50, 18))
+    return dict.fromkeys(names, f"mxrepro.symbols.{module}")
+
 
 # `init` takes the first model that reads the data, and `demo` the first of all.
 MODELS = {
     "rfcn": Registration(
         "RFCN",
-        {
-            "resnet_v1_101_rfcn": _RFCN,
-            "resnet_v1_50_rfcn": _RFCN,
-            "resnet_v1_18_rfcn": _RFCN,
-            "resnet_v1_101_rfcn_dcn": _RFCN,
-            "resnet_v1_50_rfcn_dcn": _RFCN,
-            "resnet_v1_18_rfcn_dcn": _RFCN,
-        },
+        _two_stage("resnet_v1_101_rfcn", "rfcn", "rfcn_dcn")
+        | _two_stage("resnet_v1_101_rcnn", "rcnn", "rcnn_dcn")
+        | _two_stage("resnet_v1_101_fpn_rcnn", "fpn_rcnn", "fpn_dcn_rcnn"),
+        other_recipe_folders=("faster_rcnn", "fpn"),
     ),
     "yolov3": Registration("YOLOv3", {"yolov3": None}, export_formats=("darknet",)),
     "pixellink": Registration("PixelLink", {"pixellink": None}),
@@ -57,19 +57,20 @@ def network_class(symbol: str) -> Any:
 def missing_relative(symbol: str, settings: Mapping[str, str]) -> tuple[str, str] | None:
     """Recognise a YAML of Deformable-ConvNets that is for something which we do not have.
 
-    `settings` has its values in lower case. Return what it is for, and our nearest recipe.
+    `settings` has its values in lower case. Return what it is for, and what to use instead.
     """
-    data = "coco_trainval" if settings.get("dataset.dataset") == "coco" else "voc0712"
-    network = "rfcn_dcn" if "dcn" in symbol else "rfcn"
-    recipe = f"rfcn/resnet_v1_101_{data}_{network}_end2end_ohem"
+    if symbol.startswith("deform_") and symbol.endswith("_demo"):
+        return "a demo of the offsets", "`mxrepro predict --maps` draws a deformable detector's"
+    if "deeplab" in symbol:
+        return "DeepLab", "the nearest recipe is saliency/vgg16_duts"
     has_stages = any(key.startswith("TRAIN.ALTERNATE") for key in settings)
     end_to_end = settings.get("TRAIN.END2END", "false" if has_stages else "true")
-    if "rfcn" in symbol and end_to_end in ("false", "no", "off", "0"):
-        return "alternating training (TRAIN.END2END is not true)", recipe
-    if "deeplab" in symbol:
-        return "DeepLab", "saliency/vgg16_duts"
-    if "fpn" in symbol:
-        return "FPN", recipe
+    if model_of(symbol) != "rfcn" or end_to_end not in ("false", "no", "off", "0"):
+        return None
+    data = "coco_trainval" if settings.get("dataset.dataset") == "coco" else "voc0712"
+    deformable = "_dcn" if "dcn" in symbol else ""
+    recipe = f"rfcn/resnet_v1_101_{data}_rfcn{deformable}_end2end_ohem"
     if "rcnn" in symbol:
-        return "Faster R-CNN", recipe
-    return None
+        recipe = f"faster_rcnn/resnet_v1_101_{data}_rcnn{deformable}_end2end"
+    kind = "alternating training or stored proposals (TRAIN.END2END is not true)"
+    return kind, f"the nearest recipe is {recipe}"

@@ -79,9 +79,7 @@ def test_pooling_keeps_its_digits_on_large_maps_far_from_zero():
 )
 def test_proposals_follow_the_python_operator(size, least, before, after):
     rng, cells = np.random.RandomState(0), [-(-side // 16) + 1 for side in size]
-    network = EasyDict(
-        RPN_FEAT_STRIDE=16, ANCHOR_SCALES=[2, 5], ANCHOR_RATIOS=[0.5, 1.3], NUM_ANCHORS=4
-    )
+    network = EasyDict(ANCHOR_SCALES=[2, 5], ANCHOR_RATIOS=[0.5, 1.3], NUM_ANCHORS=4)
     limits = {"PRE_NMS_TOP_N": before, "POST_NMS_TOP_N": after, "MIN_SIZE": least}
     section = EasyDict({f"RPN_{key}": value for key, value in limits.items()}, RPN_NMS_THRESH=0.6)
     inputs = {
@@ -98,7 +96,7 @@ def test_proposals_follow_the_python_operator(size, least, before, after):
     (expected,) = python.forward(*inputs.values())
 
     def plain(prob, deltas, im_info):
-        return plain_proposals(prob, deltas, im_info, network, section)
+        return plain_proposals([prob, deltas, im_info], [16], network, section)
 
     close(as_onnx(plain, inputs, 2), expected, 1e-3)
     close(run_operator(plain, inputs)[0], expected, 1e-3)

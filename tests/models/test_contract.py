@@ -153,7 +153,9 @@ def test_a_trained_model_is_a_start_for_another_run(model, finished, generated, 
         assert np.array_equal(value, trained.get(f"{key}_test", trained[key]))
 
 
-@pytest.mark.parametrize("name", [name for name in shipped_recipes() if "rfcn" not in name])
+@pytest.mark.parametrize(
+    "name", [name for name in shipped_recipes() if name.partition("/")[0] in TINY]
+)
 def test_every_recipe_builds(name):
     cfg = load_config(name, {"network.ANCHORS": "auto"} if "yolov3" in name else None)
     assert isinstance(model_class(cfg.symbol)(cfg), model_class(name.partition("/")[0]))

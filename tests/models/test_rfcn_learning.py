@@ -7,7 +7,7 @@ import pytest
 from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.config import load_config
 from mxrepro.dataset import open_set
-from mxrepro.models.rfcn.inputs import sparse_shard, training_inputs
+from mxrepro.models.rfcn.inputs import training_inputs
 from mxrepro.models.rfcn.model import RFCN
 from mxrepro.structures import Objects, Sample
 from tests.helpers import noise, voc_xml, write
@@ -67,7 +67,7 @@ def test_three_summed_updates_equal_plain_arithmetic(recipe, devices, overrides)
     arrays = {key[4:]: value.copy() for key, value in weights.arrays.items()}
     velocity = dict.fromkeys(rates, 0)
     for _ in range(3):
-        learner.step([sparse_shard(*picture, model.cfg) for picture in batch], RATE)
+        learner.step([model.sparse_shard(*picture) for picture in batch], RATE)
         each = [
             plain_gradients(model, arrays, i | t | {"gt_boxes": i["gt_boxes"][None]}, rates)
             for i, t in batch
@@ -89,7 +89,7 @@ def test_three_summed_updates_equal_plain_arithmetic(recipe, devices, overrides)
 def test_every_loss_falls_on_one_picture(recipe, overrides):
     model, weights = start(recipe, *overrides)
     learner = model.learner([mx.cpu()], weights, {})
-    shard, seen = sparse_shard(*next(pictures(model, 1)), model.cfg), []
+    shard, seen = model.sparse_shard(*next(pictures(model, 1))), []
     for _ in range(150):
         learner.reset_metrics()
         learner.step([shard], RATE)

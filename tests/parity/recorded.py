@@ -1,4 +1,6 @@
 import json
+import math
+import zlib
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -59,3 +61,30 @@ def deformable_convolution(data, offset, conv_weight):
     return mx.sym.contrib.DeformableConvolution(
         data, offset, conv_weight, num_filter=6, no_bias=True, **window
     )
+
+
+def generated_weights(spec, record, gains):
+    """Return a network's arrays by the recordings' rule. `gains` go by a name's ending."""
+
+    def generate(name, shape):
+        seed = (int(record["seed"]) + zlib.crc32(name.encode())) % 2**32
+        z = np.random.RandomState(seed).standard_normal(shape)
+        if name.endswith("_weight"):
+            gain = next((g for end, g in gains.items() if name.endswith(f"{end}_weight")), 1)
+            return z * gain / math.sqrt(math.prod(shape[1:]))
+        if name.endswith("_gamma"):
+            return (1 + 0.1 * z) * (0.25 if name.endswith("_branch2c_gamma") else 1)
+        if name.endswith("_moving_var"):
+            return np.exp(0.2 * z) * (0.0001 if name.startswith("bn_conv1") else 1)
+        return z * (0.001 if name == "bn_conv1_moving_mean" else 0.05)
+
+    arrays = {
+        f"{kind}:{name}": generate(name, shape).astype(np.float32)
+        for kind, rows in (("arg", spec["arguments"]), ("aux", spec["aux"]))
+        for name, shape in rows
+        if name not in spec["inputs"]
+    }
+    for key, value in arrays.items():
+        if f"weight_head.{key[4:]}" in record:
+            close(value.ravel()[:8], record[f"weight_head.{key[4:]}"], 0)
+    return arrays

@@ -68,10 +68,11 @@ def test_our_recipes_are_the_originals(shared, name):
 @pytest.mark.parametrize(
     ("text", "parts"),
     [
-        (None, ["FPN", "rfcn/resnet_v1_101_coco_trainval_rfcn_end2end_ohem"]),
+        ("deform_conv_demo.yaml", ["a demo of the offsets", "predict --maps"]),
+        ("deform_psroi_demo.yaml", ["a demo of the offsets", "predict --maps"]),
         (
-            "symbol: resnet_v1_101_rcnn_dcn",
-            ["Faster R-CNN", "rfcn/resnet_v1_101_voc0712_rfcn_dcn_end2end_ohem"],
+            "symbol: resnet_v1_101_rcnn_dcn\nTRAIN: {END2END: false}",
+            ["stored proposals", "faster_rcnn/resnet_v1_101_voc0712_rcnn_dcn_end2end"],
         ),
         ("symbol: resnet_v1_101_deeplab", ["DeepLab", "saliency/vgg16_duts"]),
         (
@@ -81,8 +82,8 @@ def test_our_recipes_are_the_originals(shared, name):
     ],
 )
 def test_other_families_are_pointed_to_our_nearest_recipe(run, shared, tmp_path, text, parts):
-    fpn = shared / "legacy_cfgs/resnet_v1_101_coco_trainval_fpn_end2end_ohem.yaml"
-    path = write(tmp_path / "old.yaml", text) if text else fpn
+    is_file = text.endswith(".yaml")
+    path = shared / "legacy_cfgs" / text if is_file else write(tmp_path / "old.yaml", text)
     run("train", "--cfg", path).fails_with(path, *parts)
 
 

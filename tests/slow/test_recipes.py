@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import mxrepro
-from mxrepro import cli
+from mxrepro import cli, registry
 from mxrepro.checkpoint.file import read_checkpoint
 from mxrepro.config import load_config
 from mxrepro.config.loading import shipped_recipes
@@ -24,13 +24,13 @@ SHAPES = ["disc", "square", "triangle"]
 
 
 def model_of(recipe):
-    return recipe.partition("/")[0]
+    return registry.model_of(RECIPES[recipe].symbol)
 
 
 def switches(recipe):
     """Return the TEST settings that `predict` has a flag for. R-FCN's maps need deformation."""
     cfg = RECIPES[recipe]
-    if model_of(recipe) == "rfcn" and not cfg.symbol.endswith("_dcn"):
+    if model_of(recipe) == "rfcn" and "_dcn" not in cfg.symbol:
         return []
     return [name for name in ("maps", "cutout") if name in cfg.TEST]
 

@@ -18,6 +18,7 @@ SMALL |= dict.fromkeys(
 )
 SMALL |= {"bf16-yolov3-quick": YOLO, "bf16-pixellink-quick": ["TRAIN.SIZE=64"]}
 SMALL["bf16-saliency-quick"] = SMALL["saliency-test"]
+SMALL |= dict.fromkeys(("fpn-train", "fpn-test"), (*RFCN, "symbol=resnet_v1_18_fpn_rcnn"))
 LONG = ["workers", "exports", "yolov3-test", "yolov3-train", "pointgnn"]
 LONG += [name for name in bench.BFLOAT16 if name != "bf16-test"]
 
@@ -27,8 +28,8 @@ LONG += [name for name in bench.BFLOAT16 if name != "bf16-test"]
     [
         pytest.param(name, marks=[pytest.mark.slow] * (name in LONG))
         for name in bench.BENCHES
-        # The first needs its peer. The full-size ones run the same code as the quick ones.
-        if name != "saliency" and not name.endswith("-full")
+        # One needs its peer and one takes minutes. The full-size ones repeat the quick ones' code.
+        if name not in ("saliency", "commands") and not name.endswith("-full")
     ],
 )
 def test_each_benchmark_runs(name, request):

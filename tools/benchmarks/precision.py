@@ -3,7 +3,6 @@
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,19 @@ from mxrepro.structures import Arrays
 from mxrepro.utils.image import transform
 from mxrepro.utils.processor import has_native_bfloat16
 
+# FPN has torchvision's sizes, proposal counts and thresholds.
+_AS_TORCHVISION = [
+    "SCALES=[800, 1280]",
+    "network.RPN_CHANNELS=256",
+    "network.TRUNK=torchvision",
+    "TRAIN={ENABLE_OHEM: false, BATCH_ROIS: 512, RPN_PRE_NMS_TOP_N: 10000}",
+    "TEST={RPN_PRE_NMS_TOP_N: 5000, RPN_POST_NMS_TOP_N: 1000, USE_SOFTNMS: false}",
+    "TEST={NMS: 0.5, score_thresh: 0.05}",
+]
+_TWO_STAGE = {
+    "rfcn": (RECIPE, []),
+    "fpn": ("fpn/resnet_v1_50_voc07_fpn_end2end_ohem", _AS_TORCHVISION),
+}
 GLUON_RECIPES = {
     "yolov3-quick": "yolov3/resnet18_voc07_quick",
     "yolov3-full": "yolov3/darknet53_voc_416",
@@ -66,10 +78,13 @@ class Training:
 
 
 @contextmanager
-def _pytorch(options: Options, job: str, shapes: list[Any]) -> Iterator[Callable[[], None]]:
+def _pytorch(
+    options: Options, network: str, job: str, shapes: list[Any]
+) -> Iterator[Callable[[], None]]:
     """Give a function that makes PyTorch do `job` on an input of the last of `shapes`."""
     precision = "bfloat16" if has_native_bfloat16() else "float32"
-    command = [str(options.peer), "-I", str(Path(__file__).with_name("torch_peer.py")), precision]
+    script = Path(__file__).with_name("torch_peer.py")
+    command = [str(options.peer), "-I", str(script), network, precision]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, text=True, **pipes) as peer:
 
@@ -82,33 +97,35 @@ def _pytorch(options: Options, job: str, shapes: list[Any]) -> Iterator[Callable
         yield run
 
 
-def _race_rfcn(options: Options, job: str, shapes: list[Any], **ours: Any) -> Figures:
+def _race(options: Options, network: str, job: str, shapes: list[Any], **ours: Any) -> Figures:
     if not options.peer:
         return race(2 * options.rounds, **ours)
-    with _pytorch(options, job, shapes) as pytorch:
+    with _pytorch(options, network, job, shapes) as pytorch:
         return race(2 * options.rounds, **ours, PyTorch=pytorch)
 
 
-def bench_rfcn_train(options: Options) -> Figures:
-    """One update of R-FCN on ResNet-101 at 600×1000, from the files on."""
-    settings = [*data_settings(RECIPE, options.data), *options.overrides]
-    ours = Training(RECIPE, [*settings, "precision=bfloat16"])
-    float32 = Training(RECIPE, [*settings, "precision=float32"])
-    return _race_rfcn(options, "train", ours.shapes, ours=ours, float32=float32)
+def bench_train(network: str, options: Options) -> Figures:
+    """One update of a two-stage detector, from the files on."""
+    recipe, changes = _TWO_STAGE[network]
+    settings = [*changes, *data_settings(recipe, options.data), *options.overrides]
+    ours = Training(recipe, [*settings, "precision=bfloat16"])
+    float32 = Training(recipe, [*settings, "precision=float32"])
+    return _race(options, network, "train", ours.shapes, ours=ours, float32=float32)
 
 
-def bench_rfcn_test(options: Options) -> Figures:
-    """The same network, from a JPEG file to detections. The files come in their list's order."""
-    settings = [*data_settings(RECIPE, options.data), *options.overrides]
+def bench_test(network: str, options: Options) -> Figures:
+    """A two-stage detector, from a JPEG file to detections. The files are not sorted by size."""
+    recipe, changes = _TWO_STAGE[network]
+    settings = [*changes, *data_settings(recipe, options.data), *options.overrides]
     shapes: list[Any] = []
 
     def predicting(precision: str) -> Callable[[], None]:
-        model, weights = make_model(RECIPE, [*settings, f"precision={precision}"])
+        model, weights = make_model(recipe, [*settings, f"precision={precision}"])
         predictor = Predictor(model.cfg, weights)
         (images,) = open_training_sets(model.cfg)
         files = [images.source(index) for index in range(2 * options.rounds + 2)]
         inputs = (model.test_inputs(model.read(file))["data"].shape for file in files)
-        turns = cycle(list(zip(files, inputs, strict=True)))
+        turns = iter(list(zip(files, inputs, strict=True)))
 
         def predict() -> None:
             file, shape = next(turns)
@@ -118,7 +135,7 @@ def bench_rfcn_test(options: Options) -> Figures:
         return predict
 
     ours = predicting("bfloat16")
-    return _race_rfcn(options, "test", shapes, ours=ours, float32=predicting("float32"))
+    return _race(options, network, "test", shapes, ours=ours, float32=predicting("float32"))
 
 
 def bench_gluon_train(name: str, options: Options) -> Figures:
@@ -177,7 +194,7 @@ def bench_gradients(options: Options) -> Figures:
         rounded = mx.nd.amp_cast(mx.nd.amp_cast(mx.nd.array(data), "bfloat16"), "float32")
         arrays = {key[4:]: value for key, value in weights.arrays.items()} | {"data": data}
         for statistics in ("stored", "batch"):
-            graph = Graph(model.builder.backbone(model.cfg, mx.sym.var("data"))[1].data)
+            graph = Graph(model.builder.backbone(model.cfg, mx.sym.var("data"))[-1].data)
             for norm in (node for node in graph.nodes() if node.op == "BatchNorm"):
                 norm.attrs["use_global_stats"] = str(statistics == "stored")
             exact = gradients(graph.symbol(), arrays, "float32")

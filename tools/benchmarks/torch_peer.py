@@ -1,10 +1,11 @@
-"""R-FCN's convolutions alone in PyTorch, as fast as it runs them. `--peer` runs this file.
+"""The PyTorch peers: R-FCN's convolutions alone, and torchvision's FPN. `--peer` runs this file.
 
 It reads lines of `train HEIGHT WIDTH` or `test HEIGHT WIDTH`, and answers each when it is done.
 """
 
 import copy
 import sys
+from collections.abc import Callable
 
 import torch
 import torchvision
@@ -56,28 +57,64 @@ class Convolutions(nn.Module):
         return [self.rpn(conv4), self.head(conv4)]
 
 
-def main(precision: str) -> None:
+Job = Callable[[torch.Tensor], object]
+
+
+def _rfcn_jobs(precision: str) -> dict[str, Job]:
     dtype = getattr(torch, precision)
     network = Convolutions().to(memory_format=torch.channels_last)
     # Weights that are stored in the type are faster to test with than autocast.
     test_network = copy.deepcopy(network).to(dtype)
+
+    def loss(image: torch.Tensor) -> torch.Tensor:
+        with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+            outputs = network(image)
+        return torch.stack([output.float().mean() for output in outputs]).sum()
+
+    return {"test": lambda image: test_network(image.to(dtype)), "train": _updating(network, loss)}
+
+
+def _fpn_jobs() -> dict[str, Job]:
+    """The network as it is fine-tuned: with frozen batch norm, and frozen through stage 2."""
+    backbone = torchvision.models.detection.backbone_utils.resnet_fpn_backbone(
+        backbone_name="resnet50", weights=None, trainable_layers=3
+    )
+    for name, buffer in backbone.named_buffers():
+        if name.endswith("bn3.weight"):
+            buffer *= 0.1  # Or the residual sums of random weights would overflow.
+    # This is what `fasterrcnn_resnet50_fpn` builds, given ImageNet weights.
+    network = torchvision.models.detection.FasterRCNN(backbone, 21, min_size=800, max_size=1280)
+    network = network.to(memory_format=torch.channels_last)
+    boxes = torch.tensor([[80.0, 80, 400, 480], [320, 240, 720, 720], [480, 80, 640, 320]])
+    targets = [{"boxes": boxes, "labels": torch.tensor([3, 8, 15])}]
+
+    def loss(image: torch.Tensor) -> torch.Tensor:
+        return torch.stack(list(network.train()(list(image), targets).values())).sum()
+
+    return {"test": lambda image: network.eval()(list(image)), "train": _updating(network, loss)}
+
+
+def _updating(network: nn.Module, loss: Callable[[torch.Tensor], torch.Tensor]) -> Job:
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
     sgd = torch.optim.SGD(trained, lr=1e-9, momentum=0.9, weight_decay=0.0005, fused=True)
+
+    def update(image: torch.Tensor) -> None:
+        loss(image).backward()
+        sgd.step()
+        sgd.zero_grad()
+
+    return update
+
+
+def main(network: str, precision: str) -> None:
+    jobs = _fpn_jobs() if network == "fpn" else _rfcn_jobs(precision)
     for line in sys.stdin:
         job, height, width = line.split()
-        image = torch.randn(1, 3, int(height), int(width))
-        image = image.contiguous(memory_format=torch.channels_last)
-        if job == "test":
-            with torch.inference_mode():
-                test_network(image.to(dtype))
-        else:
-            with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
-                outputs = network(image)
-            torch.stack([output.float().mean() for output in outputs]).sum().backward()
-            sgd.step()
-            sgd.zero_grad()
+        image = torch.rand(1, 3, int(height), int(width))
+        with torch.inference_mode(job == "test"):
+            jobs[job](image.contiguous(memory_format=torch.channels_last))
         print("done", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

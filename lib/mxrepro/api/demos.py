@@ -23,19 +23,20 @@ logger = logging.getLogger(__name__)
 def run_demo(model: str, out_dir: Path, overrides: Sequence[str] = ()) -> Scores:
     """Train the recipe `<model>/demo`, and score it on samples that it did not train on."""
     changes = {"output_path": str(out_dir)} | parse_overrides(overrides)
-    load_config(f"{model}/demo", changes)  # A wrong setting stops it before anything is written.
+    # A wrong setting stops it before anything is written.
+    symbol = load_config(f"{model}/demo", changes).symbol
     runtime.start()
     with locked(out_dir, "running the demo"):
         logger.info("Generating data in %s", out_dir)
-        cfg = load_config(f"{model}/demo", _generate_data(model, out_dir) | changes)
+        cfg = load_config(f"{model}/demo", _generate_data(symbol, out_dir) | changes)
         train(cfg, restart=True)
         return evaluate(cfg, vis=True)
 
 
-def _generate_data(model: str, out_dir: Path) -> dict[str, object]:
+def _generate_data(symbol: str, out_dir: Path) -> dict[str, object]:
     """Put the data in `out_dir`, overwriting nothing, and return the settings that locate it."""
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=out_dir) as scratch:
-        settings = model_class(model).demo_data(Path(scratch))
+        settings = model_class(symbol).demo_data(Path(scratch))
         for generated in Path(scratch).iterdir():
             target = out_dir / generated.name
             if not os.path.lexists(target):

@@ -100,10 +100,12 @@ def _write(
     examples = [model.test_inputs(sample) for sample in model.examples()]
     expected = [native.forward(inputs) for inputs in examples]
     plain_inputs = model.plain_inputs(examples[0])
-    form.write(folder, *folded(model.graph(checkpoint)), plain_inputs, expected[0])
+    graph = model.graph(checkpoint)
+    plain_outputs = {name: expected[0][name] for name in graph.outputs}
+    form.write(folder, *folded(graph), plain_inputs, plain_outputs)
     about: dict[str, object] = {
         "inputs": list(plain_inputs),
-        "outputs": list(expected[0]),
+        "outputs": list(plain_outputs),
         "preprocessing": model.preprocessing(),
     }
 

@@ -94,7 +94,8 @@ def build_parser() -> argparse.ArgumentParser:
         return added
 
     demo = command("demo", "train and test a small model on generated data")
-    demo.add_argument("model", nargs="?", default=next(iter(MODELS)), choices=MODELS)
+    demos = [one for name, model in MODELS.items() for one in (name, *model.other_recipe_folders)]
+    demo.add_argument("model", nargs="?", default=demos[0], choices=demos)
     demo.add_argument("--out", default="output/demo", help="folder to write to (%(default)s)")
     _overrides(demo)
     _json(demo)

@@ -144,10 +144,9 @@ def _schema_for(layers: list[_Layer]) -> Mapping[str, Setting]:
     values = {key: str(value).lower() for layer in layers for key, value in layer.values.items()}
     relative = missing_relative(symbol.lower(), values)
     if relative:
-        kind, recipe = relative
+        kind, advice = relative
         raise ConfigError(
-            f"{layers[-2].source}: {symbol} here is {kind}, which mxrepro does not have; the "
-            f"nearest recipe is {recipe}"
+            f"{layers[-2].source}: {symbol} here is {kind}, which mxrepro does not have; {advice}"
         )
     model = model_of(symbol)
     if model:

@@ -25,7 +25,8 @@ class Setting:
     """One key. `type` is bool, int, float, text, name, names or scales.
 
     `items` makes it a list of that length, or of any length if 0; with `joined` the list
-    is kept as one string, as the original has it. `words` are accepted beside the type.
+    is kept as one string, as the original has it, and with `bare_if_single` a list of one is kept
+    as its value. `words` are accepted beside the type.
     `baked` says that trained weights depend on the value, and `learnt` that training decides
     its `auto`. `in_graph` says that an export fixes it. `count_of` makes it the product of the
     lengths of other settings.
@@ -39,6 +40,7 @@ class Setting:
     max: float = 1e9
     items: int | None = None
     joined: str = ""
+    bare_if_single: bool = False
     choices: list[Any] = field(default_factory=list)
     words: list[str] = field(default_factory=list)
     baked: bool = False
@@ -48,6 +50,8 @@ class Setting:
 
     def convert(self, raw: Any) -> Any:
         """Return `raw` as this setting's type, or raise ValueError saying what it should be."""
+        if self.type == "scales" and str(raw).lower() in self.words:
+            return str(raw).lower()
         if self.type == "scales":
             return _scales(raw)
         if self.type == "names":
@@ -64,7 +68,7 @@ class Setting:
             return self.joined.join(map(str, values))
         if len(values) != (self.items or len(values) or 1):
             raise ValueError(f"give a list of {self.items or 'one or more'} values")
-        return values
+        return values[0] if self.bare_if_single and len(values) == 1 else values
 
     def _scalar(self, raw: Any) -> Any:
         if isinstance(raw, list | tuple) and self.joined:

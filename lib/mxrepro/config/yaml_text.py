@@ -60,8 +60,8 @@ class _Converter:
                         raise ConfigError(f"{where}: << is {parent!r:.80}; give a mapping's alias")
                     for name, inherited in parent.items():
                         merged.setdefault(name, inherited)
-            elif key in own:
-                raise ConfigError(f"{where}: {key} is given twice; keep one")
+            elif own.get(key, value) != value:
+                raise ConfigError(f"{where}: {key} is given twice, with two values; keep one")
             else:
                 own[key] = value
         return merged | own

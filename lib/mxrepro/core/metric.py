@@ -1,4 +1,4 @@
-"""R-FCN's six training metrics. They need only MXNet and NumPy.
+"""R-FCN's six training metrics, and FPN's two further ones. They need only MXNet and NumPy.
 
 `update(labels, preds)` takes the lists that `get_rpn_names` and `get_rcnn_names` describe.
 Each value is `sum_metric / num_inst`, over the anchors or RoIs whose label is not -1.
@@ -41,11 +41,15 @@ class _StageMetric(mx.metric.EvalMetric):
         arrays = dict(zip(self.label, labels or (), strict=False))
         arrays.update(zip(self.pred, preds, strict=False))
         truth = arrays[f"{self.stage}_label"].asnumpy().astype(int).ravel()
-        total, count = float(self._total(arrays, truth)), int((truth != -1).sum())
+        total = float(self._total(arrays, truth))
+        count = self._count(truth)
         self.sum_metric += total
         self.num_inst += count
         self.global_sum_metric += total
         self.global_num_inst += count
+
+    def _count(self, truth: np.ndarray) -> int:
+        return int((truth != -1).sum())
 
     def _total(self, arrays: dict[str, mx.nd.NDArray], truth: np.ndarray) -> float:
         raise NotImplementedError
@@ -117,3 +121,26 @@ class RCNNL1LossMetric(_L1Loss):
 
     def __init__(self, cfg: Any) -> None:
         super().__init__("RCNNL1Loss", "rcnn", get_rcnn_names(cfg))
+
+
+class RPNFGFraction(_StageMetric):
+    """The share of labelled RoIs that are foreground."""
+
+    def __init__(self, cfg: Any) -> None:
+        super().__init__("Proposal FG Fraction", "rcnn", get_rcnn_names(cfg))
+
+    def _total(self, arrays: dict[str, mx.nd.NDArray], truth: np.ndarray) -> float:
+        return (truth > 0).sum()
+
+
+class RCNNFGAccuracy(_Accuracy):
+    """The share of foreground RoIs whose likeliest class is right."""
+
+    def __init__(self, cfg: Any) -> None:
+        super().__init__("R-CNN FG Accuracy", "rcnn", get_rcnn_names(cfg))
+
+    def _count(self, truth: np.ndarray) -> int:
+        return int((truth > 0).sum())
+
+    def _total(self, arrays: dict[str, mx.nd.NDArray], truth: np.ndarray) -> float:
+        return super()._total(arrays, np.where(truth > 0, truth, -1))

@@ -130,6 +130,8 @@ class SymbolRunner(Runner):
 class SymbolLearner:
     """A training graph with its optimiser. The gradients of an update's images are summed.
 
+    With `average`, the sum is divided by the number of images.
+
     The devices share the images, so their number changes the time but not the result. Only the
     `trained` parameters move. `metric` gets the inputs named in `labels`, and the graph's outputs.
     """
@@ -145,10 +147,12 @@ class SymbolLearner:
         trained: Collection[str],
         metric: mx.metric.EvalMetric,
         labels: Sequence[str],
+        average: bool = False,
     ) -> None:
         self._symbol = symbol
         self._metric = metric
         self._labels = labels
+        self._average = average
         arrays = by_name(weights)
         attrs = symbol.attr_dict()
         rates = {
@@ -189,6 +193,10 @@ class SymbolLearner:
                     add_gradients(sums, replica.gradients, first.device)
         gradients = sums if summing else first.gradients
         team.add_arrays(gradients)
+        if self._average and summing:
+            count = team.add(len(shards))
+            for gradient in gradients.values():
+                gradient /= count
         self._optimizer.update(self.group, gradients, lr)
         for replica in others:
             for name in self.group.rates:

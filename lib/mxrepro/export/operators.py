@@ -97,6 +97,10 @@ CONVERTERS: dict[str, Converter] = {
     **{name: _reduction(f"Reduce{name.title()}") for name in ("max", "min", "sum", "mean")},
     **dict.fromkeys(("Dropout", "BlockGrad", "_copy"), lambda g, a, x: x),
     "_rminus_scalar": lambda g, a, x: g.Sub(float(a["scalar"]), x),
+    "_greater_equal_scalar": lambda g, a, x: g.GreaterOrEqual(x, float(a["scalar"])).astype(
+        np.float32
+    ),
+    "add_n": _same("Sum"),
     "broadcast_maximum": _same("Max"),
     "broadcast_minimum": _same("Min"),
     "broadcast_greater": _comparison("Greater"),

@@ -3,6 +3,8 @@
 MXNet's `Proposal` rounds anchors otherwise, and pads a short list with boxes that it had rejected.
 """
 
+from collections.abc import Sequence
+
 import mxnet as mx
 from easydict import EasyDict
 from mxnet.symbol import Symbol
@@ -15,30 +17,27 @@ def _part(x: Symbol, begin: int, end: int | None) -> Symbol:
     return x.slice_axis(axis=-1, begin=begin, end=end)
 
 
-def with_plain_proposals(symbol: Symbol, cfg: EasyDict) -> Symbol:
+def with_plain_proposals(symbol: Symbol, cfg: EasyDict, strides: Sequence[int]) -> Symbol:
     """Return a two-stage detector's test graph, with `plain_proposals` as its node `rois`."""
     graph = Graph(symbol)
-    prob, deltas, im_info = (mx.sym.var(number) for number in "012")
-    graph.replace({"rois": plain_proposals(prob, deltas, im_info, cfg.network, cfg.TEST)})
+    inputs = [mx.sym.var(str(number)) for number in range(2 * len(strides) + 1)]
+    graph.replace({"rois": plain_proposals(inputs, strides, cfg.network, cfg.TEST)})
     return graph.symbol()
 
 
-def plain_proposals(
-    prob: Symbol, deltas: Symbol, im_info: Symbol, network: EasyDict, section: EasyDict
+def _level_rows(
+    prob: Symbol, deltas: Symbol, size: Symbol, stride: int, network: EasyDict
 ) -> Symbol:
-    """Map scores (1, 2A, H, W), deltas (1, 4A, H, W) and `im_info` to (R, 5) RoIs.
+    """Return a row for each anchor: its score, its box, and 1 if its cell is wholly in the image.
 
-    Within, values are (H, W, A, n), or broadcast to that.
+    Within, values are (H, W, A, n), or broadcast to that. `size` is the image's width and height.
     """
     sym = mx.sym
     count = network.NUM_ANCHORS
-    stride = network.RPN_FEAT_STRIDE
     anchors = generate_anchors(stride, network.ANCHOR_RATIOS, network.ANCHOR_SCALES)
     sides = (anchors[:, 2:] - anchors[:, :2] + 1).flat
     sides = sym.concat(*(sym.full((1,), float(side)) for side in sides), dim=0)
     sides = sides.reshape((1, 1, count, 2))
-    info = im_info.reshape((1, 1, 1, 3))
-    size = sym.concat(_part(info, 1, 2), _part(info, 0, 1), dim=3)
     scores = _part(prob.transpose((2, 3, 0, 1)), count, None).reshape((0, 0, count, 1))
     deltas = deltas.transpose((2, 3, 0, 1)).reshape((0, 0, count, 4))
     x = sym.contrib.arange_like(scores, axis=1).reshape((1, -1, 1, 1))
@@ -51,16 +50,35 @@ def plain_proposals(
     top_left = sym.broadcast_minimum((centres - reach).relu(), size - 1)
     bottom_right = sym.broadcast_minimum((centres + reach).relu(), size - 1)
 
-    whole = sym.maximum((size / stride).floor(), 1)
-    used = sym.broadcast_greater(whole, cells).min(axis=3, keepdims=True)
-    min_size = _part(info, 2, 3) * section.RPN_MIN_SIZE
+    whole_cells = sym.maximum((size / stride).floor(), 1)
+    used = sym.broadcast_greater(whole_cells, cells).min(axis=3, keepdims=True)
+    used = sym.broadcast_add(used, scores * 0)
+    return sym.concat(scores, top_left, bottom_right, used, dim=3).reshape((-1, 6))
+
+
+def plain_proposals(
+    inputs: Sequence[Symbol], strides: Sequence[int], network: EasyDict, section: EasyDict
+) -> Symbol:
+    """Map each level's scores (1, 2A, H, W) and deltas (1, 4A, H, W), and `im_info`, to RoIs."""
+    sym = mx.sym
+    *maps, im_info = inputs
+    size = sym.concat(_part(im_info, 1, 2), _part(im_info, 0, 1)).reshape((1, 1, 1, 2))
+    levels = zip(maps[::2], maps[1::2], strides, strict=True)
+    tables = [_level_rows(prob, deltas, size, stride, network) for prob, deltas, stride in levels]
+    table = sym.concat(*tables, dim=0)
+    scores = _part(table, 0, 1)
+    top_left = _part(table, 1, 3)
+    bottom_right = _part(table, 3, 5)
+    used = _part(table, 5, 6)
+
+    min_size = _part(im_info, 2, 3) * section.RPN_MIN_SIZE
     large = sym.broadcast_greater_equal(bottom_right - top_left + 1, min_size)
-    large = sym.broadcast_mul(large.min(axis=3, keepdims=True), used)
+    large = large.min(axis=1, keepdims=True) * used
     # If none is large enough, all that lie in whole cells count.
     valid = sym.broadcast_maximum(large, sym.broadcast_mul(used, 1 - large.max(keepdims=True)))
 
     # `box_nms` has no +1 in its areas, and fills the rest of its output with -1.
-    rows = sym.concat(scores + 2 * (valid - 1), top_left, bottom_right + 1, dim=3).reshape((-1, 5))
+    rows = sym.concat(scores + 2 * (valid - 1), top_left, bottom_right + 1, dim=1)
     kept = sym.contrib.box_nms(
         rows,
         overlap_thresh=section.RPN_NMS_THRESH,

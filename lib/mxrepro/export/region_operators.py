@@ -77,18 +77,18 @@ def _both(g: Builder, first: Value, second: Value) -> Value:
 def _deformable_convolution(
     g: Builder, a: Attributes, maps: Value, offsets: Value, kernel: Value
 ) -> Value:
-    groups, (height, width) = a["num_deformable_group"], (maps.side(2), maps.side(3))
-    size, cells = (
-        _width_and_height(g, maps),
-        g.Range(0, g.Squeeze(height * width), 1).reshape(-1, 1),
-    )
-    taps = (np.array([(x, y) for y, x in np.ndindex(3, 3)]) - 1.0) * a["dilate"][0]
-    moves = g.Gather(offsets.reshape(groups, 9, 2, -1), [1, 0], axis=2).transpose(0, 1, 3, 2)
-    grid = g.Concat(g.Mod(cells, width), cells / width, axis=1).astype(np.float32)
-    places = grid + taps[:, None] + moves
-    columns = _sampled(g, maps.reshape(groups, -1, height, width), places, size)
+    groups = a["num_deformable_group"]
+    size = _width_and_height(g, maps)
+    out_height = offsets.side(2)
+    out_width = offsets.side(3)
+    cells = g.Range(0, g.Squeeze(out_height * out_width), 1).reshape(-1, 1)
+    grid = g.Concat(g.Mod(cells, out_width), cells / out_width, axis=1).astype(np.float32)
+    window = (np.array([(x, y) for y, x in np.ndindex(3, 3)]) - 1.0) * a["dilate"][0]
+    shifts = g.Gather(offsets.reshape(groups, 9, 2, -1), [1, 0], axis=2).transpose(0, 1, 3, 2)
+    places = grid * float(a.get("stride", [1])[0]) + window[:, None] + shifts
+    columns = _sampled(g, maps.reshape(groups, -1, maps.side(2), maps.side(3)), places, size)
     columns *= _both(g, g.GreaterOrEqual(places, 0.0), g.Less(places, size))
-    return g.Conv(columns.reshape(1, -1, height, width), kernel.reshape(0, -1, 1, 1))
+    return g.Conv(columns.reshape(1, -1, out_height, out_width), kernel.reshape(0, -1, 1, 1))
 
 
 def _deformable_psroi_pooling(
@@ -108,6 +108,12 @@ def _deformable_psroi_pooling(
     places = starts.reshape(-1, count, 1, 2) + (step / float(samples)).reshape(-1, 1, 2) * sample_xy
     seen = _both(g, g.GreaterOrEqual(places, -0.5), g.LessOrEqual(places, size - 0.5))
 
+    if a["group_size"] == 1:  # All bins read the same channels, and have one pair of offsets.
+        values = _sampled(g, maps, places.reshape(1, -1, samples * samples, 2), size)
+        seen = seen.reshape(1, 1, -1, samples * samples)
+        means = g.ReduceSum(values * seen, [3]) / g.Max(g.ReduceSum(seen, [3]), 1.0)
+        return means.reshape(outputs, bins, bins, count).transpose(3, 0, 1, 2)
+
     plane, share = g.Shape(maps, start=2), g.Div([outputs], pairs)
     maps = maps.reshape(-1, share, bins * bins, plane).transpose(0, 2, 1, 3, 4)
     values = _sampled(g, maps.reshape(-1, share, plane), places, size) * seen
@@ -118,6 +124,9 @@ def _deformable_psroi_pooling(
 
 CONVERTERS: dict[str, Converter] = {
     "_contrib_box_nms": _box_nms,
+    "ROIPooling": lambda g, a, maps, rois: g.MaxRoiPool(
+        maps, rois, pooled_shape=a["pooled_size"], spatial_scale=float(a["spatial_scale"])
+    ),
     "_contrib_PSROIPooling": _psroi_pooling,
     "_contrib_DeformableConvolution": _deformable_convolution,
     "_contrib_DeformablePSROIPooling": _deformable_psroi_pooling,

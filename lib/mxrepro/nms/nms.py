@@ -58,6 +58,34 @@ def nms(dets: np.ndarray, thresh: float) -> list[int]:
     return order[suppress_sorted(dets[order], thresh, len(dets))].tolist()
 
 
+@numba.njit(cache=True, nogil=True)
+def _soft_survivors(boxes: np.ndarray, scores: np.ndarray, sigma: float, limit: int) -> np.ndarray:
+    """Return the rows in the order in which they are picked. It lowers `scores` in place."""
+    picked = np.empty(limit, np.int64)
+    is_left = np.ones(len(boxes), np.bool_)
+    for place in range(limit):
+        best = np.argmax(np.where(is_left, scores, -np.inf))
+        picked[place] = best
+        is_left[best] = False
+        for row in np.flatnonzero(is_left):
+            overlap = box_iou(boxes[best], boxes[row])
+            if overlap > 0:
+                scores[row] *= np.exp(-(overlap**2) / sigma)
+    return picked
+
+
+def soft_nms(dets: np.ndarray, sigma: float = 0.6, max_dets: int = -1) -> np.ndarray:
+    """Return (N, 5) x1, y1, x2, y2 and score, best first, with the scores lowered by overlap.
+
+    This is the Gaussian Soft-NMS of Bodla et al. (2017). A `max_dets` of 0 or less keeps all rows.
+    """
+    limit = min(max_dets, len(dets)) if max_dets > 0 else len(dets)
+    boxes = as_corners(dets)
+    scores = np.array(np.reshape(dets, (-1, 5))[:, 4], np.float64)
+    picked = _soft_survivors(boxes, scores, float(sigma), limit)
+    return np.column_stack([boxes[picked], scores[picked]])
+
+
 def py_nms_wrapper(thresh: float) -> Callable[[np.ndarray], list[int]]:
     """Return `nms` with its threshold fixed."""
     return partial(nms, thresh=thresh)

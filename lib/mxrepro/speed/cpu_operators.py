@@ -10,6 +10,7 @@ from mxrepro.operator_py import (  # noqa: F401  Importing registers each operat
     deformable_psroi_pooling,
     leading_nms,
     psroi_pooling,
+    roi_pooling,
 )
 from mxrepro.speed.graph import Graph, Node
 from mxrepro.structures import Arrays
@@ -19,12 +20,15 @@ _POOLING = "spatial_scale", "output_dim", "pooled_size"
 
 def use_cpu_operators(graph: Graph, arrays: Arrays) -> None:
     """Change `graph`, whose weights are `arrays`. It is then for a Symbol executor only."""
+    for node in graph.nodes():
+        if node.op == "add_n" and all(edge.node.op == "ROIPooling" for edge in node.inputs):
+            _pool_all_levels_at_once(node)
     changes = {}
     for node in graph.nodes():
         inputs = [mx.sym.var(str(number)) for number in range(len(node.inputs))]
         if node.op == "_contrib_PSROIPooling":
             changes[node.name] = _ours("psroi_pooling", node, inputs, *_POOLING, "group_size")[0]
-        elif node.op == "_contrib_DeformablePSROIPooling":
+        elif node.op == "_contrib_DeformablePSROIPooling" and node.attrs["group_size"] != "1":
             changes[node.name] = _ours(
                 "deformable_psroi_pooling", node, inputs, *_POOLING, "no_trans"
             )
@@ -32,11 +36,27 @@ def use_cpu_operators(graph: Graph, arrays: Arrays) -> None:
             node.attrs["rows"] = node.attrs["__rows_read__"]
             limits = "overlap_thresh", "valid_thresh", "topk", "rows"
             changes[node.name] = _ours("leading_nms", node, inputs, *limits)
-        elif node.op == "_contrib_DeformableConvolution":
+        elif node.op == "_contrib_DeformableConvolution" and _has_stride_1(node):
             weight = node.inputs[2].node
             weight.attrs["__shape__"] = str(arrays[weight.name].shape)
             changes[node.name] = _deformable_convolution(node, *inputs)
     graph.replace(changes)
+
+
+def _has_stride_1(node: Node) -> bool:
+    return node.attrs.get("stride", "(1, 1)") == "(1, 1)"
+
+
+def _pool_all_levels_at_once(total: Node) -> None:
+    """Turn a sum of `ROIPooling` nodes into one `roi_pooling` node."""
+    poolings = [edge.node for edge in total.inputs]
+    total.op = "Custom"
+    total.inputs = [edge for pooling in poolings for edge in pooling.inputs]
+    total.attrs = {
+        "op_type": "roi_pooling",
+        "spatial_scales": str([float(pooling.attrs["spatial_scale"]) for pooling in poolings]),
+        "pooled_size": str(ast.literal_eval(poolings[0].attrs["pooled_size"])[0]),
+    }
 
 
 def _ours(op_type: str, node: Node, inputs: list[Symbol], *keys: str) -> Symbol:

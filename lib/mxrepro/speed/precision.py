@@ -1,30 +1,30 @@
 """Running a graph's convolutions in bfloat16.
 
-Convolutions are lowered, with the layers between them that oneDNN has in bfloat16. Every other
-operator, and every output of the graph, still gets float32.
+Convolutions and dense layers are lowered, with the layers between them that oneDNN has in
+bfloat16. Every other operator, and every output of the graph, still gets float32.
 """
 
 from collections.abc import Collection
 
 from mxrepro.speed.graph import Edge, Graph, Node
 
-CONVOLUTIONS = ("Convolution", "Deconvolution")
+_PRODUCTS = ("Convolution", "Deconvolution", "FullyConnected")
 _BFLOAT16_CODE = "12"  # MXNet's number for the type.
 
 
 def lower_to_bfloat16(graph: Graph, weights: Collection[str]) -> set[str]:
     """Change `graph`, and return the variables that it now needs in bfloat16.
 
-    Those are the `weights` that only convolutions read. The other variables stay float32, and
+    Those are the `weights` that only those layers read. The other variables stay float32, and
     are cast in each pass.
     """
     readers = graph.readers()
     lowered: set[Node] = set()
 
-    def only_convolved(node: Node | None) -> bool:
+    def only_multiplied(node: Node | None) -> bool:
         if node and (node.is_variable or node.op == "BlockGrad"):
-            return all(map(only_convolved, readers[node]))
-        return node is not None and node.op in CONVOLUTIONS
+            return all(map(only_multiplied, readers[node]))
+        return node is not None and node.op in _PRODUCTS
 
     casts: dict[Edge, Edge] = {}
 
@@ -38,7 +38,7 @@ def lower_to_bfloat16(graph: Graph, weights: Collection[str]) -> set[str]:
 
     for node in graph.nodes():
         if node.is_variable:
-            if node.name in weights and only_convolved(node):
+            if node.name in weights and only_multiplied(node):
                 node.attrs["__dtype__"] = _BFLOAT16_CODE
                 lowered.add(node)
             continue
@@ -53,7 +53,7 @@ def lower_to_bfloat16(graph: Graph, weights: Collection[str]) -> set[str]:
 
 
 def _runs_in_bfloat16(node: Node, inputs_are_low: list[bool]) -> bool:
-    if node.op in CONVOLUTIONS:
+    if node.op in _PRODUCTS:
         return True
     if node.op in ("Activation", "LeakyReLU"):
         return inputs_are_low[0] and node.attrs.get("act_type", "leaky") in ("relu", "leaky")

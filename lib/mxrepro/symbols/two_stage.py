@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import mxnet as mx
 import numpy as np
@@ -11,7 +11,7 @@ from mxnet.symbol import Symbol
 
 from mxrepro.structures import Arrays, Shapes
 from mxrepro.symbols.heads import Head
-from mxrepro.symbols.resnet import ResNet
+from mxrepro.symbols.resnet import FeatureMap, ResNet
 
 _BACKGROUND_ODDS = 9
 
@@ -21,12 +21,21 @@ def is_new(name: str) -> bool:
     return not name.startswith(("conv1", "res", "bn")) or "_offset" in name
 
 
+class Features(NamedTuple):
+    """The feature maps that the two stages read, finest first."""
+
+    for_rpn: list[FeatureMap]
+    for_head: list[FeatureMap]
+
+
 class TwoStageDetector(ABC):
     """A network for one image at a time. A recipe's `symbol` is the name of a subclass."""
 
     depth: int
     deformable = False
     head: type[Head]
+    rpn_layer: str
+    rpn_strides: tuple[int, ...]
     sym: Symbol
 
     @abstractmethod
@@ -62,8 +71,11 @@ class TwoStageDetector(ABC):
             if kind == "bias" or "offset" in layer:
                 arrays[key] = np.zeros(shape, np.float32)
                 continue
-            is_hidden = layer.startswith(("rpn_conv", *self.head.hidden_layers))
-            std = math.sqrt(2 / math.prod(shape[1:])) if fast and is_hidden else 0.01
+            std = 0.01
+            if fast and layer in (self.rpn_layer, *self.head.hidden_layers):
+                std = math.sqrt(2 / math.prod(shape[1:]))
+            elif fast and layer.startswith("fpn_"):  # No ReLU follows these.
+                std = math.sqrt(1 / math.prod(shape[1:]))
             arrays[key] = rng.normal(0, std, shape).astype(np.float32)
         if fast:
             prior = math.log(_BACKGROUND_ODDS * (cfg.dataset.NUM_CLASSES - 1))

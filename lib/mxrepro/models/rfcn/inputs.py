@@ -6,7 +6,7 @@ import numpy as np
 from easydict import EasyDict
 
 from mxrepro.bbox.bbox_transform import clip_boxes, mirror_boxes
-from mxrepro.rpn.rpn import assign_anchor, labelled_cells
+from mxrepro.rpn.rpn import assign_anchor, assign_pyramid_anchor, labelled_cells
 from mxrepro.structures import Arrays, Sample
 from mxrepro.utils.augment import jitter_colors, zoom
 from mxrepro.utils.image import resize, transform
@@ -49,23 +49,28 @@ def training_inputs(
 
 
 def anchor_targets(
-    inputs: Arrays, cfg: EasyDict, map_shape: Sequence[int], rng: np.random.RandomState
+    inputs: Arrays, cfg: EasyDict, map_shapes: Sequence[Sequence[int]], rng: np.random.RandomState
 ) -> Arrays:
-    """Return `assign_anchor` of the result of `training_inputs`, for a feature map's H and W."""
+    """Label the anchors of the result of `training_inputs`, on maps of these heights and widths."""
     anchors = cfg.network.RPN_FEAT_STRIDE, cfg.network.ANCHOR_SCALES, cfg.network.ANCHOR_RATIOS
+    if len(map_shapes) > 1:
+        return assign_pyramid_anchor(map_shapes, inputs["gt_boxes"], cfg, *anchors, rng)
     # In an image too thin to hold any anchor, those that stick out have to do.
     for border in (cfg.TRAIN.RPN_ALLOWED_BORDER, np.inf):
         targets = assign_anchor(
-            map_shape, inputs["gt_boxes"], inputs["im_info"], cfg, *anchors, border, rng
+            map_shapes[0], inputs["gt_boxes"], inputs["im_info"], cfg, *anchors, border, rng
         )
         if (targets["label"] >= 0).any():
             break
     return targets
 
 
-def sparse_shard(inputs: Arrays, targets: Arrays, cfg: EasyDict) -> Arrays:
+def sparse_shard(
+    inputs: Arrays, targets: Arrays, map_shapes: Sequence[Sequence[int]], cfg: EasyDict
+) -> Arrays:
     """Return the inputs of the training graph with the sparse RPN."""
     boxes = inputs["gt_boxes"]
     rows = _TRUTH_ROWS - len(boxes) % _TRUTH_ROWS
     padded = np.pad(boxes, ((0, rows), (0, 0)), constant_values=-1)[None]
-    return inputs | {"gt_boxes": padded} | labelled_cells(targets, cfg.TRAIN.RPN_BATCH_SIZE)
+    cells = labelled_cells(targets, map_shapes, cfg.TRAIN.RPN_BATCH_SIZE)
+    return inputs | {"gt_boxes": padded} | cells

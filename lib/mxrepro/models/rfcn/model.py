@@ -1,4 +1,4 @@
-"""R-FCN as the engine sees it."""
+"""The two-stage detectors as the engine sees them: R-FCN, Faster R-CNN and FPN."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -20,6 +20,7 @@ from mxrepro.config.schema import standard_classes
 from mxrepro.core import metric
 from mxrepro.core.model import Entry, Graph, Model, Step
 from mxrepro.core.optimizers import unfrozen
+from mxrepro.core.pipeline import Runner
 from mxrepro.core.symbol_backend import SymbolLearner, SymbolRunner
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.dataset.synthetic.shapes import write_demo_shapes
@@ -50,6 +51,17 @@ class RFCN(RFCNPipeline, Model):
                 f"anchors; the limit is {MAX_ANCHORS}"
             )
         self.builder: TwoStageDetector = network_class(cfg.symbol)()
+        strides = list(self.builder.rpn_strides)
+        if np.ravel(cfg.network.RPN_FEAT_STRIDE).tolist() != strides:
+            raise ConfigError(
+                f"{cfg.name}: network.RPN_FEAT_STRIDE is {cfg.network.RPN_FEAT_STRIDE}; "
+                f"{cfg.symbol} needs {strides}"
+            )
+        if self.has_pyramid and (cfg.network.IMAGE_STRIDE or 1) % 32:
+            raise ConfigError(
+                f"{cfg.name}: network.IMAGE_STRIDE is {cfg.network.IMAGE_STRIDE}; {cfg.symbol} "
+                "needs a multiple of 32"
+            )
         if cfg.TEST.maps and not self.builder.deformable:
             raise ConfigError(f"{cfg.name}: {cfg.symbol} has no sampling points; leave out --maps")
 
@@ -118,13 +130,19 @@ class RFCN(RFCNPipeline, Model):
 
     def shard(self, sample: Sample, mirrored: bool, rng: np.random.RandomState) -> Arrays:
         inputs = training_inputs(sample, self.cfg, rng, mirrored)
-        return sparse_shard(inputs, self.anchor_targets(inputs, rng), self.cfg)
+        return self.sparse_shard(inputs, self.anchor_targets(inputs, rng))
+
+    def _map_shapes(self, inputs: Arrays) -> list[list[int]]:
+        resnet = self.builder.resnet(self.cfg)
+        sides = inputs["data"].shape[2:]
+        strides = self.builder.rpn_strides
+        return [[resnet.map_side(side, stride) for side in sides] for stride in strides]
 
     def anchor_targets(self, inputs: Arrays, rng: np.random.RandomState) -> Arrays:
-        resnet = self.builder.resnet(self.cfg)
-        stride = self.cfg.network.RPN_FEAT_STRIDE
-        map_shape = [resnet.map_side(side, stride) for side in inputs["data"].shape[2:]]
-        return anchor_targets(inputs, self.cfg, map_shape, rng)
+        return anchor_targets(inputs, self.cfg, self._map_shapes(inputs), rng)
+
+    def sparse_shard(self, inputs: Arrays, targets: Arrays) -> Arrays:
+        return sparse_shard(inputs, targets, self._map_shapes(inputs), self.cfg)
 
     def _fitted(self, arrays: Arrays, source: object) -> Arrays:
         return fit_arrays(arrays, self.builder.parameter_shapes(self.cfg), source)
@@ -138,6 +156,7 @@ class RFCN(RFCNPipeline, Model):
             metric.RPNAccMetric(),
             metric.RPNLogLossMetric(),
             metric.RPNL1LossMetric(),
+            *([metric.RPNFGFraction(cfg), metric.RCNNFGAccuracy(cfg)] if self.has_pyramid else []),
             metric.RCNNAccMetric(cfg),
             metric.RCNNLogLossMetric(cfg),
             metric.RCNNL1LossMetric(cfg),
@@ -151,28 +170,36 @@ class RFCN(RFCNPipeline, Model):
             trained=unfrozen(cfg, [key[4:] for key in arrays if key.startswith("arg:")]),
             metric=mx.metric.CompositeEvalMetric(metrics),
             labels=["label"],
+            average=self.has_pyramid,  # Parity (DCN fpn/train_end2end.py): the others sum.
         )
 
     def _graph(self, symbol: mx.sym.Symbol, weights: Checkpoint) -> Graph:
         layers = symbol.get_internals()
         outputs = dict(zip(OUTPUTS, symbol, strict=True))
         if self.cfg.TEST.maps:
-            offsets = [name for name in layers.list_outputs() if name.endswith(f"{OFFSETS}_output")]
+            stage5 = [name for name in layers.list_outputs() if name.startswith("res5")]
+            offsets = [name for name in stage5 if name.endswith(f"{OFFSETS}_output")]
             outputs |= {name.removesuffix("_output"): layers[name] for name in offsets}
+        inner = {}
+        if "rfcn_cls_output" in layers.list_outputs():
+            inner["class_maps"] = layers["rfcn_cls_output"]
+        multiple = self.cfg.network.IMAGE_STRIDE or 1
+        sides = [side + -side % multiple for side in self.test_scales[0]]
         return Graph(
             outputs,
             self._fitted(with_test_arrays(weights.arrays), weights.path),
-            typical={"data": (1, 3, *self.cfg.SCALES[0]), "im_info": (1, 3)},
-            inner={"class_maps": layers["rfcn_cls_output"]},
+            typical={"data": (1, 3, *sides), "im_info": (1, 3)},
+            inner=inner,
         )
 
     def graph(self, weights: Checkpoint) -> Graph:
         symbol = self.builder.get_symbol(self.cfg, is_train=False)
-        return self._graph(with_plain_proposals(symbol, self.cfg), weights)
+        symbol = with_plain_proposals(symbol, self.cfg, self.builder.rpn_strides)
+        return self._graph(symbol, weights)
 
-    def runner(self, device: mx.Context, weights: Checkpoint, inner: bool = False) -> SymbolRunner:
+    def runner(self, device: mx.Context, weights: Checkpoint, inner: bool = False) -> Runner:
         graph = self._graph(self.builder.get_symbol(self.cfg, is_train=False), weights)
-        return SymbolRunner.of(graph, device, inner, self.cfg.precision)
+        return self.sample_runner(SymbolRunner.of(graph, device, inner, self.cfg.precision))
 
     def checkpoint_arrays(self, weights: Arrays) -> Arrays:
         """Add the `_test` arrays, which give box deltas with the normalisation undone."""
