@@ -89,6 +89,17 @@ def test_only_convolutions_and_the_layers_between_them_are_lowered():
     }
 
 
+@pytest.mark.parametrize(
+    ("trained", "lowered"), [([], {"a", "maps"}), (["a"], {"a", "maps", "out"})]
+)
+def test_narrow_output_layers_test_in_float32(trained, lowered):
+    hidden = mx.sym.Activation(conv(mx.sym.var("data"), "a", 16, 1), "relu")
+    symbol = mx.sym.Group([conv(hidden, "out", 18, 1).flatten(), conv(hidden, "maps", 392, 1)])
+    arrays = {f"{name}_weight": np.zeros((1, 1, 1, 1), "f") for name in ("a", "out", "maps")}
+    tuned = tuning.tune(symbol, arrays, "bfloat16", trained)
+    assert tuned.lowered == {f"{name}_weight" for name in lowered}
+
+
 def test_the_frozen_part_ends_at_a_trained_layer_and_at_dropout():
     first = conv(mx.sym.var("data"), "a", 4, no_bias=True)
     dropped = conv(mx.sym.Dropout(first), "b", 4, no_bias=True)

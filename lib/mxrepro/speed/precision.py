@@ -10,13 +10,17 @@ from mxrepro.speed.graph import Edge, Graph, Node
 
 _PRODUCTS = ("Convolution", "Deconvolution", "FullyConnected")
 _BFLOAT16_CODE = "12"  # MXNet's number for the type.
+# R-FCN's score maps are wider. Pooling averages their rounding errors away.
+_MAX_OUTPUT_WIDTH = 384
 
 
-def lower_to_bfloat16(graph: Graph, weights: Collection[str]) -> set[str]:
+def lower_to_bfloat16(
+    graph: Graph, weights: Collection[str], exact: Collection[Node] = ()
+) -> set[str]:
     """Change `graph`, and return the variables that it now needs in bfloat16.
 
     Those are the `weights` that only those layers read. The other variables stay float32, and
-    are cast in each pass.
+    are cast in each pass. The `exact` layers stay float32 too.
     """
     readers = graph.readers()
     lowered: set[Node] = set()
@@ -24,7 +28,7 @@ def lower_to_bfloat16(graph: Graph, weights: Collection[str]) -> set[str]:
     def only_multiplied(node: Node | None) -> bool:
         if node and (node.is_variable or node.op == "BlockGrad"):
             return all(map(only_multiplied, readers[node]))
-        return node is not None and node.op in _PRODUCTS
+        return node is not None and node.op in _PRODUCTS and node not in exact
 
     casts: dict[Edge, Edge] = {}
 
@@ -42,7 +46,8 @@ def lower_to_bfloat16(graph: Graph, weights: Collection[str]) -> set[str]:
                 node.attrs["__dtype__"] = _BFLOAT16_CODE
                 lowered.add(node)
             continue
-        if _runs_in_bfloat16(node, [edge.node in lowered for edge in node.inputs]):
+        inputs_are_low = [edge.node in lowered for edge in node.inputs]
+        if node not in exact and _runs_in_bfloat16(node, inputs_are_low):
             lowered.add(node)
         for position, edge in enumerate(node.inputs):
             # Batch norm keeps its scale, shift and statistics in float32.
@@ -50,6 +55,24 @@ def lower_to_bfloat16(graph: Graph, weights: Collection[str]) -> set[str]:
             node.inputs[position] = in_type(edge, "bfloat16" if is_low else "float32")
     graph.outputs = [in_type(edge, "float32") for edge in graph.outputs]
     return {node.name for node in lowered if node.is_variable}
+
+
+def small_output_layers(graph: Graph) -> set[Node]:
+    """Return the narrow 1×1 and dense layers whose results leave bfloat16 at once.
+
+    They give scores and box deltas. In bfloat16 many of those scores would tie.
+    """
+    readers = graph.readers()
+    layers = set()
+    for node in graph.nodes():
+        is_pointwise = node.op == "FullyConnected" or node.attrs.get("kernel") == "(1, 1)"
+        if node.op not in _PRODUCTS or not is_pointwise:
+            continue
+        width = int(node.attrs.get("num_filter") or node.attrs["num_hidden"])
+        stays_low = any(one and _runs_in_bfloat16(one, [True]) for one in readers[node])
+        if width <= _MAX_OUTPUT_WIDTH and not stays_low:
+            layers.add(node)
+    return layers
 
 
 def _runs_in_bfloat16(node: Node, inputs_are_low: list[bool]) -> bool:

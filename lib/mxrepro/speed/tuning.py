@@ -13,7 +13,7 @@ from mxrepro.speed.cpu_operators import use_cpu_operators
 from mxrepro.speed.early_stride import move_strides_earlier
 from mxrepro.speed.fold import fold_batch_norm
 from mxrepro.speed.graph import Graph
-from mxrepro.speed.precision import lower_to_bfloat16
+from mxrepro.speed.precision import lower_to_bfloat16, small_output_layers
 from mxrepro.structures import Arrays
 from mxrepro.utils.processor import has_native_bfloat16, runs_bfloat16
 
@@ -79,5 +79,6 @@ def tune(
     lowered: set[str] = set()
     if precision == "bfloat16":
         pad_channels(graph, arrays, trained)
-        lowered = lower_to_bfloat16(graph, arrays)
+        exact = set() if trained else small_output_layers(graph)
+        lowered = lower_to_bfloat16(graph, arrays, exact)
     return Tuned(graph, arrays, scales, lowered)
