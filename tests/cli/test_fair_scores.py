@@ -112,7 +112,7 @@ def test_a_run_from_before_fingerprints_tests_and_resumes(run, tmp_path):
     resumed = project.train(
         "--resume", dataset__val_image_set="2007_val", TRAIN__end_epoch=2, precision="auto"
     )
-    assert resumed.status == 0 and "precision was 'float32' and is now 'auto'" in resumed.err
+    assert resumed.status == 0 and "precision" not in resumed.err
     assert [row["epoch"] for row in project.validation_rows()] == [0, 1]
     data = read_checkpoint(project.checkpoints / "m-0002.params").record.training_data
     assert len(data.current) == 4

@@ -103,9 +103,9 @@ def slow_outcomes(found, truth, threshold):
 
     taken = set()
     for row in np.argsort(-found.scores):
-        objects, mine = truth[found.pictures[row]], pixels(found.xyxy[row])
+        objects, mine = truth[found.images[row]], pixels(found.xyxy[row])
         ious = [len(mine & pixels(box)) / len(mine | pixels(box)) for box in objects.xyxy]
-        key = found.pictures[row], np.argmax(ious or [0])
+        key = found.images[row], np.argmax(ious or [0])
         if max(ious, default=0) <= threshold:
             yield -1
         elif objects.difficult[key[1]]:
