@@ -51,6 +51,9 @@ def test_earlier_results_are_moved_aside_and_a_copy_has_its_own(model, run, tmp_
         assert run("test", "--model", folder).status == 0
         scores = folder / project.results.name / "scores.json"
         assert scores.read_bytes() == last_epoch["scores.json"]
+    own_recipe = copy / project.train_set / "config.yaml"
+    assert run("train", "--cfg", own_recipe, "--resume", "--set=TRAIN.end_epoch=3").status == 0
+    assert own_recipe.with_name("m-0003.params").exists()
     assert contents(project.root) == original
 
 

@@ -9,8 +9,8 @@ from easydict import EasyDict
 
 from mxrepro.checkpoint.choice import choose_checkpoint, find_run
 from mxrepro.checkpoint.file import Checkpoint, StoredModel, read_checkpoint
-from mxrepro.checkpoint.settings import fit_config, require_same_graph, stored_config
-from mxrepro.config import Overrides, load_config
+from mxrepro.checkpoint.settings import fit_config, load_recipe, require_same_graph, stored_config
+from mxrepro.config import Overrides
 from mxrepro.config.loading import flatten, parse_overrides
 from mxrepro.core.pipeline import Pipeline, Runner
 from mxrepro.export.folder import Export, find_export
@@ -106,7 +106,7 @@ def open_model(
     path: StrPath, cfg: StrPath | None = None, overrides: Overrides = None
 ) -> tuple[EasyDict, Checkpoint | Export]:
     """Return the settings that `load` would use, and the weights."""
-    recipe = load_config(cfg, overrides) if cfg else None
+    recipe = load_recipe(cfg, overrides) if cfg else None
     path = Path(path).expanduser()
     export = find_export(path)
     if export:

@@ -28,7 +28,10 @@ def find_run(folder: Path) -> RunFolder:
 
 
 def choose_checkpoint(run: RunFolder, which: int | str) -> Path:
-    """Return the checkpoint that `TEST.test_epoch` names: an epoch, `best`, `last` or `auto`."""
+    """Return the checkpoint that `TEST.test_epoch` names: an epoch, `best`, `last` or `auto`.
+
+    `auto` is the best one if validation kept one, and otherwise the last.
+    """
     checkpoints = run.checkpoints()
     epochs = run.epochs()
     if which in ("best", "auto") and run.best.exists():

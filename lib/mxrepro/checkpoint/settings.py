@@ -16,6 +16,7 @@ from mxrepro.config.schema import schemas
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.errors import ConfigError, WeightsError
 from mxrepro.registry import model_of
+from mxrepro.utils.files import StrPath
 from mxrepro.utils.private_paths import NOT_STORED, without_private_paths
 
 Settings = dict[str, Any]  # By dotted key.
@@ -165,11 +166,26 @@ def _local_paths(cfg: EasyDict, path: Path) -> Settings:
             public = without_private_paths(local)
             paths = {key: local[key] for key in stored if public[key] == stored[key] != local[key]}
             paths.pop("output_path", None)
-            root = folder.parent if folder.name == set_name else folder
-            if Path(cfg.output_path).expanduser().resolve() / cfg.name != root and root.name:
-                paths |= {"output_path": str(root.parent), "name": root.name}
-            return paths
+            return paths | _output_settings(cfg, folder)
     return {}
+
+
+def _output_settings(cfg: EasyDict, folder: Path) -> Settings:
+    """Return the `output_path` and `name` of the run in `folder`, if it was moved or copied."""
+    is_set_folder = folder.name == IMDB.folder_name(cfg.dataset.image_set)
+    root = folder.parent if is_set_folder else folder
+    if Path(cfg.output_path).expanduser().resolve() / cfg.name == root or not root.name:
+        return {}
+    return {"output_path": str(root.parent), "name": root.name}
+
+
+def load_recipe(path: StrPath, overrides: Overrides = None) -> EasyDict:
+    """`load_config`, but the `config.yaml` of a copied run writes into the copy."""
+    file = Path(path).expanduser().resolve()
+    if file.name != CONFIG_FILE or not any(file.parent.glob("*.params")):
+        return load_config(path, overrides)
+    own_folder = _output_settings(load_config(path), file.parent)
+    return load_config(path, own_folder | parse_overrides(overrides))
 
 
 def _places_of_run(cfg: EasyDict, path: Path, set_name: str) -> Iterator[Path]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from easydict import EasyDict
 
 from mxrepro.checkpoint.run_folder import RunFolder
-from mxrepro.config import load_config
+from mxrepro.checkpoint.settings import load_recipe
 from mxrepro.errors import ConfigError
 from mxrepro.structures import Scores
 from mxrepro.utils import runtime
@@ -26,7 +26,7 @@ def _overrides(args: Namespace) -> list[str]:
 
 
 def _config(args: Namespace) -> EasyDict:
-    return load_config(args.cfg, _overrides(args))
+    return load_recipe(args.cfg, _overrides(args))
 
 
 def _result(args: Namespace, scores: Scores) -> str | None:

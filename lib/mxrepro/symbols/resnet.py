@@ -1,4 +1,7 @@
-"""ResNet-18, -50 and -101, with the layer names of the Caffe release and frozen batch norm."""
+"""ResNet-18, -50 and -101, with the layer names of the Caffe release and frozen batch norm.
+
+Each detector chooses its stages' strides and dilations, in its own `backbone` method.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -111,7 +114,8 @@ class ResNet:
         width = self.width * 2 ** (int(unit[0]) - 2)
         is_first = unit.endswith("a")
         name = f"res{unit}_branch2"
-        # In a first unit, the convolution that has the stride in ImageNet's network is not dilated.
+        # Dilation makes up for a stride that was removed, so it starts after the convolution which
+        # had that stride. That convolution is in the stage's first unit.
         first_dilation = 1 if is_first else dilation
         if self.depth == 18:
             out_width = width

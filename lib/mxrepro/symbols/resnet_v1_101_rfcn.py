@@ -1,4 +1,7 @@
-"""R-FCN (Dai, Li, He and Sun, 2016) on ResNet-101, -50 and -18, plain and deformable."""
+"""R-FCN (Dai, Li, He and Sun, 2016) on ResNet-101, -50 and -18, plain and deformable.
+
+The file has the name that it has in Deformable-ConvNets.
+"""
 # ruff: noqa: N801  A recipe's `symbol` is the class name.
 
 import mxnet as mx
