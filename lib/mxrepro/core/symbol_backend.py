@@ -130,10 +130,9 @@ class SymbolRunner(Runner):
 class SymbolLearner:
     """A training graph with its optimiser. The gradients of an update's images are summed.
 
-    With `average`, the sum is divided by the number of images.
-
-    The devices share the images, so their number changes the time but not the result. Only the
-    `trained` parameters move. `metric` gets the inputs named in `labels`, and the graph's outputs.
+    With `average`, the sum is divided by the number of images. The devices share the images, so
+    their number changes the time but not the result. Only the `trained` parameters move.
+    `metric` gets the inputs named in `labels`, and the graph's outputs.
     """
 
     def __init__(

@@ -28,8 +28,10 @@ def export_runner(export: Export, pipeline: Pipeline, device: Any) -> Runner:
     from mxrepro.export.mxnet_form import open_runner
 
     typical = {}
+    precision = "float32"
     if pipeline.convolutional:
+        precision = pipeline.cfg.precision
         example = pipeline.plain_inputs(pipeline.test_inputs(pipeline.examples()[0]))
         typical = {name: value.shape for name, value in example.items()}
-    runner = open_runner(export, device, typical, pipeline.cfg.precision)
+    runner = open_runner(export, device, typical, precision)
     return pipeline.sample_runner(PlainRunner(pipeline, runner))
