@@ -40,7 +40,7 @@ def test_photos_with_xml_beside_them(run, tmp_path, monkeypatch):
     run("init", data, "--out", tmp_path / "again.yaml")
     assert members(tmp_path / "again.yaml", "test_image_set") == test
 
-    assert "0 wrong, 0 doubtful" in run("check", "--cfg", recipe).out
+    assert "0 errors, 0 warnings" in run("check", "--cfg", recipe).out
     assert "Mean AP@0.5" in run("train-test", "--cfg", recipe).out
     assert snapshot(data) == before
 
@@ -120,15 +120,15 @@ def test_check_lists_every_fault_and_doubt_by_file(run, tmp_path):
     write(data / "IMG 2.v2.xml", voc_xml(("cow", (1, 1, 9, 9))))
     write(data / "IMG 3.v2.xml", voc_xml(("猫", (1, 1, 90, 15)), size=(9, 9)))
     result = run("check", "--cfg", tmp_path / "my.yaml", *sets(network__pretrained="./absent"))
-    result.fails_with("4 wrong, 2 doubtful")
+    result.fails_with("4 errors, 2 warnings")
     report = result.out.splitlines()
     for kind, *parts in [
-        ("wrong", "IMG 0.v2.PNG", "corrupt"),
-        ("wrong", "IMG 1.v2.xml", "broken XML"),
-        ("wrong", "IMG 2.v2.xml", "'cow'"),
-        ("wrong", "absent-0000.params"),
-        ("doubtful", "IMG 3.v2.xml", "<size>"),
-        ("doubtful", "IMG 3.v2.xml", "sticks out"),
+        ("error", "IMG 0.v2.PNG", "corrupt"),
+        ("error", "IMG 1.v2.xml", "broken XML"),
+        ("error", "IMG 2.v2.xml", "'cow'"),
+        ("error", "absent-0000.params"),
+        ("warning", "IMG 3.v2.xml", "<size>"),
+        ("warning", "IMG 3.v2.xml", "sticks out"),
     ]:
         assert any(line.startswith(kind) and all(part in line for part in parts) for line in report)
     assert "mxnet 1.9.1" in report[0]
@@ -177,4 +177,4 @@ def test_a_training_set_without_annotations_is_not_background(run, shapes, recip
     data = shutil.copytree(shapes, tmp_path / "data", ignore=shutil.ignore_patterns("val*.xml"))
     flags = sets(dataset__dataset_path=data, dataset__image_set="2007_train+2007_val")
     run("train", "--cfg", recipe, *flags).fails_with("2007_val: has no annotations")
-    assert "wrong: 2007_val: has no annotations" in run("check", "--cfg", recipe, *flags).out
+    assert "error: 2007_val: has no annotations" in run("check", "--cfg", recipe, *flags).out

@@ -88,5 +88,5 @@ def test_a_shrunk_test_folder_is_wrong_after_init_too(run, tmp_path):
     recipe = tmp_path / "my.yaml"
     assert run("init", tmp_path / "data", "--out", recipe).status == 0
     flags = "check", "--cfg", recipe, "--set=network.pretrained=./absent"
-    assert "wrong: test: 2 files would make its score wrong" in run(*flags).out
+    assert "error: test: 2 files would make its score wrong" in run(*flags).out
     assert "score wrong" not in run(*flags, "--set=TEST.allow_left_out=true").out

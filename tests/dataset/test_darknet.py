@@ -52,7 +52,7 @@ def test_each_format_gives_the_same_truth_and_trains(run, tmp_path, kind):
     cfg = load_config(recipe)
     assert (cfg.dataset.dataset, cfg.dataset.classes) == (kind, CLASSES)
     assert truths(open_set(cfg, str(write(tmp_path / "all.txt", "\n".join(NAMES))))) == TRUTH
-    assert "0 wrong" in run("check", "--cfg", recipe).out
+    assert "0 errors" in run("check", "--cfg", recipe).out
     assert run("train", "--cfg", recipe).status == 0
     scores = json.loads(run("test", "--cfg", recipe, "--json").out)
     assert next(iter(scores)) == ("AP" if kind == "coco" else "mAP@0.5") and "AP75" in scores

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from mxrepro.config import load_config
 from mxrepro.dataset import open_set, reader
-from mxrepro.dataset.layout import role_of
 from mxrepro.dataset.pascal_voc import VocLayout
+from mxrepro.dataset.splits import role_of
 from mxrepro.errors import DataError
 from tests.dataset.box_data import recognised
 from tests.helpers import noise, sets, voc_xml, write
@@ -87,6 +87,11 @@ def test_a_label_is_never_lent_to_another_folders_image(tmp_path, labels):
         ("train_data/cats-train2017", "train_data/cats-val2017"),
         ("trainset", "holdout"),
         ("all", "eval"),
+        ("all", "my_test"),
+        ("train", "tests"),
+        ("train", "unseen"),
+        ("trn", "tst"),
+        ("train_day", "test_night"),
     ],
 )
 def test_a_split_by_folders_is_kept_in_any_spelling(tmp_path, kind, train, test):

@@ -124,7 +124,7 @@ def test_a_mask_without_one_meaning_is_a_fault(tmp_path, content, message):
         read_mask(write(tmp_path / "a.png", content))
 
 
-def test_inverted_and_empty_masks_are_doubtful(tmp_path):
+def test_inverted_and_empty_masks_get_a_warning(tmp_path):
     assert "inverted" in read_mask(write(tmp_path / "a.png", 255 - MASK)).warning
     assert "no object" in read_mask(write(tmp_path / "a.png", MASK * 0)).warning
     assert not read_mask(write(tmp_path / "a.png", MASK)).warning
@@ -226,7 +226,8 @@ def test_survey_follows_lists_or_draws_a_split_that_reads_back(tmp_path):
     for role, members in sets.items():
         path = write(root / f"{role}.txt", "\n".join(members.ids))
         assert SaliencySet(root, str(path)).ids == members.ids
-    assert SaliencySet.survey(root, 1).sets["test"] == (sets["test"].ids, str(root / "test.txt"))
+    test = SaliencySet.survey(root, 1).sets["test"]
+    assert (test.ids, test.name) == (sets["test"].ids, str(root / "test.txt"))
 
 
 def test_a_detection_set_with_masks_is_not_claimed(tmp_path):

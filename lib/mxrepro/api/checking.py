@@ -10,8 +10,10 @@ from easydict import EasyDict
 
 from mxrepro import __version__
 from mxrepro.api.testing import require_testable
-from mxrepro.api.training import require_schedule
-from mxrepro.checkpoint.file import Checkpoint
+from mxrepro.api.training import _pretrained_on, require_schedule
+from mxrepro.checkpoint.file import Checkpoint, TrainingData
+from mxrepro.checkpoint.fingerprints import distinct_images
+from mxrepro.core.held_out import HeldOutSet
 from mxrepro.core.loader import TrainLoader
 from mxrepro.dataset import IMDB, open_set
 from mxrepro.dataset.checking import Findings, inspect_set, require_labelled, shared_images
@@ -57,10 +59,10 @@ class _Report:
     def add(self, errors: Iterable[str] = (), warnings: Iterable[str] = ()) -> None:
         for error in errors:
             self.errors += 1
-            logger.info("wrong: %s", error)
+            logger.info("error: %s", error)
         for warning in warnings:
             self.warnings += 1
-            logger.info("doubtful: %s", warning)
+            logger.info("warning: %s", warning)
 
     def attempt(self, step: Callable[..., None], *arguments: object) -> None:
         try:
@@ -70,7 +72,7 @@ class _Report:
 
 
 def check(cfg: EasyDict | None) -> None:
-    """Log all that is wrong or doubtful, and raise if anything is wrong."""
+    """Log all errors and warnings, and raise if there is an error."""
     logger.info("%s", describe_install())
     if cfg is None:
         return
@@ -103,6 +105,11 @@ def check(cfg: EasyDict | None) -> None:
             TrainLoader(model, model.train_entries(training))
         model.learner(runtime.devices(""), Checkpoint(Path(cfg.name), weights, None), {})
 
+    def check_validation_is_unseen() -> None:
+        trained_on = [*training, *model_class(cfg.symbol).side_sets(cfg)]
+        seen = TrainingData(distinct_images(trained_on), earlier=_pretrained_on(cfg))
+        HeldOutSet(cfg, cfg.dataset.val_image_set).require_fair(cfg, seen)
+
     training_names = IMDB.split_sets(cfg.dataset.image_set)
     for name in training_names:
         report.attempt(check_set, name, training)
@@ -118,7 +125,9 @@ def check(cfg: EasyDict | None) -> None:
     if cfg.dataset.test_image_set:
         report.attempt(require_testable, cfg)
     report.attempt(check_model)
-    summary = f"{cfg.name}: {report.errors} wrong, {report.warnings} doubtful"
+    if cfg.dataset.val_image_set and not report.errors:
+        report.attempt(check_validation_is_unseen)
+    summary = f"{cfg.name}: {report.errors} errors, {report.warnings} warnings"
     if report.errors:
-        raise DataError(f"{summary}; correct what is marked 'wrong' above")
+        raise DataError(f"{summary}; correct the errors above")
     logger.info("%s: ready to train", summary)

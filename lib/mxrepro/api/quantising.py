@@ -14,7 +14,7 @@ from mxrepro.core.held_out import HeldOutSet, require_data_path
 from mxrepro.core.model import Model
 from mxrepro.core.pipeline import Runner
 from mxrepro.core.tester import score_set
-from mxrepro.dataset import IMDB, open_set, open_training_sets
+from mxrepro.dataset import IMDB, open_training_sets
 from mxrepro.dataset.checking import require_labelled, require_sound
 from mxrepro.errors import ConfigError, DataError, RunError
 from mxrepro.structures import Arrays, Scores
@@ -77,10 +77,7 @@ class Int8Check:
                 f"{imdb.image_set}: has too few different images both to calibrate --int8 and to "
                 "score it; add some, or give --set dataset.val_image_set=NAME"
             )
-        # A set that has just been opened has read no sample yet, and goes by its ids alone.
-        subset = open_set(self._model.cfg, imdb.image_set)
-        subset.ids = [imdb.ids[index] for index in chosen]
-        return subset
+        return imdb.subset(chosen)
 
     def calibration_inputs(self) -> Iterator[Arrays]:
         model = self._model

@@ -12,7 +12,7 @@ from mxrepro.config.loading import flatten, nest, parse_overrides
 from mxrepro.config.schema import schemas
 from mxrepro.dataset import open_set, open_training_sets, reader
 from mxrepro.dataset.checking import require_sound
-from mxrepro.dataset.layout import label_stems, stem_key
+from mxrepro.dataset.layout import INCOMPLETE_MARK, label_stems, stem_key
 from mxrepro.errors import ConfigError, DataError
 from mxrepro.models import model_class
 from mxrepro.registry import MODELS
@@ -123,11 +123,14 @@ def write_recipe(
         **{key: value for key, value in found.settings.items() if key in schemas()[model]},
     }
     lists = {}
-    for role, members in found.sets.items():
-        settings[_SET_KEYS[role]] = members.name
-        if not members.name:
+    for role, subset in found.sets.items():
+        settings[_SET_KEYS[role]] = subset.name
+        if not subset.name:
             path = _require_new(recipe.with_name(f"{recipe.stem}.{role}.txt"))
-            lists[path] = "".join(f"{name}\n" for name in members.ids)
+            # A held-out set stays whole, so that its score counts what it leaves out.
+            incomplete = subset.incomplete if role != "train" else ()
+            lines = [*subset.ids, *(INCOMPLETE_MARK + name for name in incomplete)]
+            lists[path] = "".join(f"{line}\n" for line in lines)
             settings[_SET_KEYS[role]] = str(path)
 
     recipe.parent.mkdir(parents=True, exist_ok=True)

@@ -69,6 +69,12 @@ def score_voc(
     if not results.is_dir():
         raise DataError(f"{results}: no such folder; give the folder of the results files")
     imdb = _open_boxes(truth, image_set, ap_method, exif)
+    left_out = imdb.left_out()
+    if left_out:
+        raise DataError(
+            f"{image_set}: {len(left_out)} of its files would be left out ({left_out[0]}); pair "
+            "or remove them, or give a .txt list as --image-set"
+        )
     scores = imdb.score(find_results(results, imdb.listing.source.stem, imdb.classes[1:]))
     logger.info("%s", imdb.report(scores))
     return scores

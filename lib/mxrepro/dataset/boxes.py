@@ -169,7 +169,7 @@ class BoxSet(IMDB[Sample, Objects, Boxes]):
         late = self.year.isdecimal() and int(self.year) >= 2010
         self.use_07_metric = ap_method == "11point" or (ap_method == "auto" and not late)
         self.numbers = ClassNumbers(enumerate(classes, 1))
-        self._labels: dict[int, Labels] = {}
+        self._labels: dict[str, Labels] = {}
 
     @classmethod
     def from_config(cls, cfg: EasyDict, image_set: str) -> "BoxSet":
@@ -182,12 +182,12 @@ class BoxSet(IMDB[Sample, Objects, Boxes]):
         """Read the labels of an image of a labelled set."""
 
     def _laid_over(self, index: int) -> Labels:
-        if index not in self._labels:
+        if self.ids[index] not in self._labels:
             has_image = self.ids[index] in self.layout.inputs
             header = read_header(self.source(index)) if has_image else None
             annotation = self.annotation(index) if self.labelled else Annotation("", [])
-            self._labels[index] = lay_over(annotation, header, self.numbers, self.exif)
-        return self._labels[index]
+            self._labels[self.ids[index]] = lay_over(annotation, header, self.numbers, self.exif)
+        return self._labels[self.ids[index]]
 
     def __getitem__(self, index: int) -> Sample:
         labels = self._laid_over(index)

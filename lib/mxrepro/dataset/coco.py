@@ -16,7 +16,8 @@ import numpy as np
 
 from mxrepro.config.schema import standard_classes
 from mxrepro.dataset.boxes import MAX_COORDINATE, Annotation, BoxSet, LabelledBox, rotated_bounds
-from mxrepro.dataset.layout import Layout, Listing, role_of, without_ending
+from mxrepro.dataset.layout import Layout, Listing, without_ending
+from mxrepro.dataset.splits import role_of
 from mxrepro.errors import DataError
 from mxrepro.evaluation.coco import FOUND, TRUTH, box_table, format_report, score_boxes
 from mxrepro.structures import BACKGROUND, Boxes, Scores
@@ -344,7 +345,7 @@ class CocoLayout(Layout):
         names = sorted(filter(None, self._names(path)), key=lambda name: not role_of(name))
         return next((name for name in names if self._called(name) == [path]), str(path))
 
-    def stated_sets(self) -> Iterator[tuple[str, str]]:
+    def sets_in_format_files(self) -> Iterator[tuple[str, str]]:
         for path in self.files:
             role = next(filter(None, map(role_of, self._names(path)[:2])), "")
             if role and len(read_instances(path).objects):
@@ -363,7 +364,16 @@ class CocoLayout(Layout):
             raise self.no_such_set(name, [self._set_name(path) for path in self.files] or ["none"])
         path = paths[0] if paths else Path(name).expanduser()
         self.set_entries = self.entries(path)
-        return Listing(path, list(self.set_entries))
+        return Listing(path, list(self.set_entries), incomplete=self._unlisted(path))
+
+    def _unlisted(self, path: Path) -> list[str]:
+        """Return the images that no file lists, in the folder that is named for a file's set."""
+        names = {class_key(name) for name in self._names(path)[:2] if role_of(name)}
+        folders = {self.folders[name] for name in self.set_entries if name in self.inputs}
+        own = {folder for folder in folders if names.intersection(map(class_key, folder))}
+        ids = [n for n in self.inputs if self.folders[n] in own and n not in self.set_entries]
+        listed = self.entries_of(ids) if ids else {}
+        return [name for name in ids if name not in listed]
 
     def entries(self, path: Path) -> dict[str, Entry]:
         """Return a file's images by id. One that is missing keeps its `file_name`."""
@@ -403,6 +413,9 @@ class CocoLayout(Layout):
 
     def labelled_ids(self) -> list[str]:
         return [name for name in self._labelled if name in self.inputs]
+
+    def has_labels(self, name: str) -> bool:
+        return name in self._labelled
 
     def classes_in(self, name: str) -> list[str]:
         return [class_name for class_name, _, _ in self._labelled[name].content()]

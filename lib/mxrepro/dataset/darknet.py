@@ -2,17 +2,22 @@
 
 import logging
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import shapely
+
 from mxrepro.dataset.boxes import Annotation, BoxSet, LabelledBox, unknown_orientation, whole_pixels
-from mxrepro.dataset.layout import ROLES, Layout
+from mxrepro.dataset.imdb import IMDB
+from mxrepro.dataset.layout import Layout, folder_key, read_data_yaml
 from mxrepro.dataset.rows import MAX_FILE_BYTES, Row, TextFile, split_fields, to_numbers
-from mxrepro.dataset.splits import nearest_file, read_data_yaml
+from mxrepro.dataset.splits import ROLES, role_of
 from mxrepro.errors import DataError
 from mxrepro.utils.image_file import read_header
 from mxrepro.utils.names import class_key
@@ -24,7 +29,7 @@ MAX_CLASSES = 100_000
 _MAX_FRACTION = 1.5
 _COLUMNS = "a row is class, centre x, centre y, width, height"
 _NAMES_FILE = re.compile(r"(?i)(classes|(class_?)?names|labels)\.txt|.*\.(names|labels)")
-_NAMES_TITLE = re.compile(r"(?i)classes|names|labels|class[ _]?names?")
+_NAMES_TITLE = re.compile(r"(?i)(classes|class[ _]?names?):?|(names|labels):")
 _NUMBERED_NAME = re.compile(r"(\d+)\s*[:,;\s]\s*(\S.*)")
 
 
@@ -65,6 +70,26 @@ def read_labels(path: Path, key_points: bool = False) -> list[Label]:
     return labels
 
 
+def _look_like_key_points(rows: list[list[float]]) -> bool:
+    """Tell rows of a box and its key points from outlines. Both are without their class.
+
+    Such rows have one length, and their points lie in their box. As outlines they make no sense:
+    the sides cross, or the width and height are a corner far from all others.
+    """
+    if len({len(row) for row in rows}) != 1 or len(rows[0]) < 6 or len(rows[0]) % 2:
+        return False
+    table = np.array(rows)
+    centres = table[:, None, :2]
+    reach = 0.55 * table[:, None, 2:4]
+    rest = table[:, 4:]
+    has_visibility = rest.shape[1] % 3 == 0 and np.isin(rest[:, 2::3], (0, 1, 2)).all()
+    points = rest.reshape(len(rows), -1, 3 if has_visibility else 2)[..., :2]
+    in_box = ((abs(points - centres) <= reach) | (points == 0)).all(axis=(1, 2))
+    far_corner = (abs(table[:, None, 2:4] - centres) > reach).any(axis=(1, 2))
+    crossed = ~shapely.is_valid(shapely.polygons(table.reshape(len(rows), -1, 2)))
+    return bool(in_box.mean() > 0.8 and (in_box & (far_corner | crossed)).mean() > 0.2)
+
+
 def read_names(path: Path) -> list[str]:
     """Return the class names in a text file or in Ultralytics' YAML, if it has any.
 
@@ -83,8 +108,8 @@ def read_names(path: Path) -> list[str]:
 
 def _listed_names(path: Path) -> list[str]:
     lines = [line for _, line in TextFile.read(path).lines()]
-    # A class may be called # itself, as in a set of characters.
-    lines = [line for line in lines if not re.match(r"#\W*\w", line)]
+    # A class may be called `#8 screw`, or # itself, as in a set of characters.
+    lines = [line for line in lines if not re.match(r"#(?!\d)\W*\w", line)]
     if len(lines) == 1 and not _NUMBERED_NAME.fullmatch(lines[0]):
         lines = re.split(r"[,;\t]", lines[0].strip(",;"))
     names = [line.rstrip(",;\t ").strip().strip('"') or line for line in lines]
@@ -139,7 +164,7 @@ class DarknetLayout(Layout):
         """The `.data` file that refers to files of this folder, if any, and its content."""
         found = {path: read_data(path) for path in self.ending(".data")}
         for key in ("train", "names"):
-            usable = [p for p, data in found.items() if nearest_file(self, data.get(key, ""), p)]
+            usable = [p for p, data in found.items() if self.nearest_file(data.get(key, ""), p)]
             if len(usable) > 1:
                 raise DataError(f"{usable[0]} and {usable[1]} both list sets; move one away")
             if usable:
@@ -151,7 +176,7 @@ class DarknetLayout(Layout):
         path, data = self._data
         lists = {}
         for key in ("train", "valid", "test"):
-            found = nearest_file(self, data.get(key, ""), path)
+            found = self.nearest_file(data.get(key, ""), path)
             if found:
                 lists[key] = found
             elif data.get(key):
@@ -162,18 +187,57 @@ class DarknetLayout(Layout):
     def lists(self) -> dict[str, Path]:
         return super().lists | self._data_lists
 
-    def stated_sets(self) -> Iterator[tuple[str, str]]:
+    def sets_in_format_files(self) -> Iterator[tuple[str, str]]:
         return ((ROLES[name], name) for name in self._data_lists)
 
     @cached_property
+    def _about_files(self) -> list[Path]:
+        """The names files and YAML files. Those of a folder such as `test` may lie above it."""
+
+        def among(paths: Iterable[Path]) -> list[Path]:
+            return [
+                path
+                for path in paths
+                if _NAMES_FILE.fullmatch(path.name)
+                or (path.suffix.lower() in (".yaml", ".yml") and read_data_yaml(path))
+            ]
+
+        found = among(self.others)
+        folder = self.label_root.absolute()
+        while (
+            not found and folder.name and (role_of(folder.name) or not folder_key((folder.name,)))
+        ):
+            folder = folder.parent
+            found = among(sorted(folder.glob("[!.]*")))
+        return found
+
+    @cached_property
+    def _states_key_points(self) -> bool:
+        yamls = (path for path in self._about_files if path.suffix.lower() in (".yaml", ".yml"))
+        return any("kpt_shape" in read_data_yaml(path) for path in yamls)
+
+    @cached_property
+    def _seems_to_have_key_points(self) -> bool:
+        rows = []
+        for name in self.labelled_ids()[:100]:
+            with suppress(DataError):  # Reading the labels will say what is wrong with the file.
+                for row in islice(TextFile.read(self.labels[name][0]).rows(), 20):
+                    rows.append(to_numbers(split_fields(row.text.partition("#")[0]))[1:])
+        return _look_like_key_points(rows)
+
     def has_key_points(self) -> bool:
-        return any("kpt_shape" in read_data_yaml(path) for path in self.ending(".yaml", ".yml"))
+        if not self._states_key_points and self._seems_to_have_key_points:
+            raise DataError(
+                f"{self.label_root}: its rows look like boxes with key points, and not like "
+                "outlines; add a data.yaml with their `names` and `kpt_shape`"
+            )
+        return self._states_key_points
 
     @cached_property
     def _names_files(self) -> dict[Path, list[str]]:
         """The class names by file: those that the `.data` file points to, or else all."""
         data_file, data = self._data
-        named = nearest_file(self, data.get("names", ""), data_file)
+        named = self.nearest_file(data.get("names", ""), data_file)
         if named:
             names = read_names(named)
             count = data.get("classes", "")
@@ -183,19 +247,27 @@ class DarknetLayout(Layout):
                     "correct one of them"
                 )
             return {named: names}
-        paths = [path for path in self.others if _NAMES_FILE.fullmatch(path.name)]
-        found = {path: read_names(path) for path in paths + self.ending(".yaml", ".yml")}
+        found = {path: read_names(path) for path in self._about_files}
         return {path: names for path, names in found.items() if names}
 
     @cached_property
     def _names_by_folder(self) -> dict[Path, list[str]]:
-        """The class names of each folder of labels. labelImg numbers each folder's on its own."""
+        """The class names of each folder of labels: the nearest above it, or else the data's."""
         folders = dict.fromkeys(self.labels[name][0].parent for name in self.labelled_ids())
-        own = {path.parent: names for path, names in self._names_files.items()}
-        if len(own) == len(self._names_files) and folders.keys() <= own.keys():
-            return {folder: own[folder] for folder in folders}
+        files_in = defaultdict(list)
+        for path in self._names_files:
+            files_in[path.parent].append(path)
+        # A file at the top may be out of date, so it must agree with those below it.
+        files_in.pop(self.root, None)
+        names = {}
+        for folder in folders:
+            nearest = (files_in[above] for above in (folder, *folder.parents) if above in files_in)
+            names[folder] = self._agreed_names(next(nearest, list(self._names_files)))
+        return names
+
+    def _agreed_names(self, paths: list[Path]) -> list[str]:
         # Darknet's own folder has coco.names and voc.names, of which a recipe means one.
-        files = list(self._names_files.items())
+        files = [(path, self._names_files[path]) for path in paths]
         wanted = {*map(class_key, self.recipe_classes)}
         files = [file for file in files if {*map(class_key, file[1])} == wanted] or files
         by_length = sorted(files, key=lambda file: -len(file[1]))
@@ -203,7 +275,7 @@ class DarknetLayout(Layout):
         for path, names in by_length[1:]:
             if [*map(class_key, names)] != [*map(class_key, longest[: len(names)])]:
                 raise DataError(f"{first} and {path} name different classes; move one away")
-        return dict.fromkeys(folders, longest)
+        return longest
 
     def names_for(self, label_file: Path) -> list[str]:
         return self._names_by_folder.get(label_file.parent, [])
@@ -211,11 +283,14 @@ class DarknetLayout(Layout):
     def classes_in(self, name: str) -> list[str]:
         path = self.label_file(name)
         names = dict(enumerate(self.names_for(path)))
-        labels = read_labels(path, self.has_key_points)
+        labels = read_labels(path, self.has_key_points())
         return [names.get(label.number, f"class{label.number}") for label in labels]
 
     def settings(self, objects: Counter[str]) -> dict[str, Any]:
-        classes = {class_key(n): n for names in self._names_by_folder.values() for n in names}
+        # The order is that of the longest list.
+        by_folder = self._names_by_folder
+        folders = sorted(by_folder, key=lambda folder: -len(by_folder[folder]))
+        classes = {class_key(name): name for folder in folders for name in by_folder[folder]}
         if classes:
             return {"dataset.classes": list(classes.values())}
         logger.warning("%s has no classes.txt: name the classes in the recipe", self.root)
@@ -233,6 +308,10 @@ class DarknetSet(BoxSet):
     layout_class = DarknetLayout
     layout: DarknetLayout
 
+    def source(self, index: int) -> Path:
+        """The labels name no image, so they cannot choose between `a.jpg` and `a.png`."""
+        return IMDB.source(self, index)
+
     def _names_for(self, path: Path) -> list[str]:
         self.layout.recipe_classes = self.classes[1:]
         names = self.layout.names_for(path)
@@ -243,7 +322,7 @@ class DarknetSet(BoxSet):
     def annotation(self, index: int) -> Annotation:
         header = read_header(self.source(index))
         path = self.truth_file(index)
-        labels = read_labels(path, self.layout.has_key_points)
+        labels = read_labels(path, self.layout.has_key_points())
         # Fractions fit an image whichever way up it is.
         if labels and header.orientation != 1 and self.exif == "auto":
             raise unknown_orientation(path, header)

@@ -9,6 +9,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +19,8 @@ import shapely
 from easydict import EasyDict
 
 from mxrepro.dataset.imdb import IMDB, Suspicion
-from mxrepro.dataset.layout import ROLES, Folder, Layout, Listing, named_for_labels
+from mxrepro.dataset.layout import Layout, Listing, named_for_labels
+from mxrepro.dataset.path_words import Folder, shared_start
 from mxrepro.dataset.rows import (
     THOUSANDS,
     Row,
@@ -28,6 +30,7 @@ from mxrepro.dataset.rows import (
     text_files,
     to_numbers,
 )
+from mxrepro.dataset.splits import ROLES, folder_role
 from mxrepro.errors import DataError
 from mxrepro.evaluation.icdar import Counts, format_report, match, pool
 from mxrepro.structures import Sample, Scores
@@ -219,12 +222,26 @@ class IcdarLayout(Layout):
         uses = Counter(texts)
         with_difficulty = all(re.fullmatch(r"[^\s,\d][^\s,]*[\s,]+[012]", text) for text in uses)
         few_names = DONT_CARE not in uses and 1 < len(uses) <= len(texts) / 20
-        if texts and (with_difficulty or few_names):
+        named_as_icdar = all(self.labels[name][0].name.lower().startswith("gt_") for name in names)
+        if texts and not named_as_icdar and (with_difficulty or few_names):
             raise DataError(
                 f"{self.label_root}: its rows, which end as in {texts[0]!r:.40}, are oriented "
                 "boxes with classes (DOTA's format), which no model here learns; export upright "
                 "boxes, or if they are words, add --model pixellink"
             )
+
+    @cached_property
+    def ids_by_role(self) -> dict[str, list[str]]:
+        """The ids in `val` and `test` folders. All others are under `train`."""
+        # A folder such as `train_data` that wraps all the others counts only if they say nothing.
+        start = shared_start(*self._input_stems)
+        if not any(folder_role(folder[start:]) for folder in self._input_stems):
+            start = 0
+        by_role: dict[str, list[str]] = {}
+        for name, folder in sorted(self.folders.items()):
+            role = folder_role(folder[start:])
+            by_role.setdefault(role if role in ("val", "test") else "train", []).append(name)
+        return by_role
 
     def set_names(self) -> list[str]:
         return list(self.ids_by_role)
@@ -245,7 +262,7 @@ class Icdar2015(IMDB[Sample, Words, Quads]):
 
     def __init__(self, image_set: str, root: StrPath, label_path: StrPath = "") -> None:
         super().__init__(IcdarLayout(root, label_path), image_set, ["text"])
-        self._truths: dict[int, Words] = {}
+        self._truths: dict[str, Words] = {}
 
     @classmethod
     def from_config(cls, cfg: EasyDict, image_set: str) -> "Icdar2015":
@@ -261,9 +278,9 @@ class Icdar2015(IMDB[Sample, Words, Quads]):
         return self.layout.read(self.truth_file(index)) if self.labelled else TextFile("", "", b"")
 
     def truth(self, index: int) -> Words:
-        if index not in self._truths:
-            self._truths[index] = read_truth(self._text(index))
-        return self._truths[index]
+        if self.ids[index] not in self._truths:
+            self._truths[self.ids[index]] = read_truth(self._text(index))
+        return self._truths[self.ids[index]]
 
     def inspect(self, index: int) -> list[str]:
         verify_image(self.source(index))

@@ -1,5 +1,6 @@
 """What the engine asks of a data set."""
 
+import copy
 import logging
 import re
 from abc import ABC, abstractmethod
@@ -11,8 +12,8 @@ from typing import ClassVar, Generic, TypeVar
 
 from easydict import EasyDict
 
-from mxrepro.dataset.layout import Layout
-from mxrepro.dataset.splits import Survey, survey
+from mxrepro.dataset.layout import Layout, Listing
+from mxrepro.dataset.survey import Survey, survey
 from mxrepro.errors import DataError
 from mxrepro.structures import BACKGROUND, Scores
 from mxrepro.utils.files import StrPath, file_name
@@ -91,6 +92,13 @@ class IMDB(ABC, Generic[SampleT, TruthT, PredictionT]):
     def __len__(self) -> int:
         return len(self.ids)
 
+    def subset(self, indices: Iterable[int]) -> "IMDB":
+        """Return some of the samples as a set. It shares what this one has read, by id."""
+        part = copy.copy(self)
+        part.ids = [self.ids[index] for index in indices]
+        part.listing = Listing(self.listing.source, part.ids)
+        return part
+
     @cached_property
     def labelled(self) -> bool:
         """False for a set that comes without ground truth, such as a competition's test set."""
@@ -123,7 +131,14 @@ class IMDB(ABC, Generic[SampleT, TruthT, PredictionT]):
     def remarks(self) -> list[str]:
         """Return the warnings about the set as a whole."""
         repeated = (name for name, count in Counter(self.listing.ids).items() if count > 1)
-        return [f"{self.listing.source}: {n!r} is listed again; it counts once" for n in repeated]
+        remarks = [
+            f"{self.listing.source}: {n!r} is listed again; it counts once" for n in repeated
+        ]
+        ids = set(self.ids)
+        unused = {path.parent for path, name in self.layout.unused_labels.items() if name in ids}
+        for folder in sorted(unused):
+            remarks.append(f"{folder}: is not read; to use it, set dataset.label_path")
+        return remarks
 
     def set_errors(self) -> list[str]:
         """Return the errors that show only when all samples have been inspected."""
@@ -136,7 +151,11 @@ class IMDB(ABC, Generic[SampleT, TruthT, PredictionT]):
         bare = [layout.inputs[name][0] for name in skipped if name in layout.inputs]
         lacking = dict.fromkeys(bare, layout.label_name)
         lacking |= dict.fromkeys(layout.orphans(skipped), layout.input_name)
-        return [f"{path}: has no {what} of the same name" for path, what in lacking.items()]
+        messages = [f"{path}: has no {what} of the same name" for path, what in lacking.items()]
+        for name in self.listing.incomplete:
+            what = layout.label_name if name in layout.inputs else layout.input_name
+            messages.append(f"{self.listing.source}: {name!r:.80} has no {what}")
+        return messages
 
     def classes_present(self) -> set[str]:
         """Return the classes of which the set has something to learn from."""

@@ -5,8 +5,10 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +18,15 @@ from easydict import EasyDict
 from mxrepro.bbox.box3d import inside
 from mxrepro.dataset.imdb import IMDB, Suspicion
 from mxrepro.dataset.layout import (
-    ROLES,
-    Folder,
     Layout,
-    place_of,
+    folder_key,
     read_list_entries,
-    role_of,
     stem_key,
     without_ending,
 )
+from mxrepro.dataset.path_words import Folder
 from mxrepro.dataset.rows import TextFile, files_by_stem, split_fields, to_numbers
+from mxrepro.dataset.splits import ROLES, role_of
 from mxrepro.errors import DataError
 from mxrepro.evaluation.kitti import DONT_CARE, detected_classes, format_report, score_frames
 from mxrepro.structures import Scores
@@ -61,6 +62,22 @@ def _is_calibration(path: Path) -> bool:
     return bool(re.search(r"(?i)\b(P2|tr_velo)", decode_text(TextFile.read(path).content, path)))
 
 
+def _calibration_folder(scans: Path) -> Path | None:
+    """Return the folder beside `scans` that holds their calibrations, whatever it is called."""
+    found = []
+    for folder in sorted(scans.parent.glob("[!.]*")):
+        with suppress(OSError, DataError), os.scandir(folder) as entries:
+            files = [Path(entry.path) for entry in islice(entries, 20)]
+            texts = [path for path in files if path.suffix.lower() == ".txt"]
+            paired = [path for path in texts if (scans / f"{path.stem}.bin").exists()]
+            has_own_scans = any(path.with_suffix(".bin").exists() for path in paired)
+            if paired and not has_own_scans and _is_calibration(paired[0]):
+                found.append(folder)
+    if len(found) > 1:
+        raise DataError(f"{found[0]} and {found[1]} both hold calibrations; call one calib")
+    return found[0] if found else None
+
+
 def companion(scan: Path, kind: str) -> Path | None:
     """Return a scan's `calib` or `photo` file, from that kind's folder or from its own.
 
@@ -71,6 +88,8 @@ def companion(scan: Path, kind: str) -> Path | None:
     parents = part, part.parent.parent / outer / part.name
     options = (parent / name for parent in parents for name in _spellings(names))
     folder = next(filter(Path.is_dir, options), None)
+    if kind == "calib" and not folder:
+        folder = _calibration_folder(Path(os.path.abspath(scan)).parent)
     paths = ((folder or scan.parent) / (scan.stem + ending) for ending in _spellings(endings))
     path = next(filter(Path.is_file, paths), None)
     if kind == "calib" and folder and not path:
@@ -230,7 +249,11 @@ class KittiLayout(Layout):
         self._stems_repeat = len({*stems}) < len(stems)
         beside = {scan.with_suffix("") for scan in scans}
         calibrations = {p for p in labels if p.with_suffix("") in beside and _is_calibration(p)}
-        return scans, [path for path in labels if path not in calibrations]
+        scan_stems = {scan.stem for scan in scans}
+        apart = (p for p in labels if p.stem in scan_stems and p.with_suffix("") not in beside)
+        examples = {path.parent: path for path in apart}
+        folders = {folder for folder, path in examples.items() if _is_calibration(path)}
+        return scans, [p for p in labels if p not in calibrations and p.parent not in folders]
 
     def id_folder(self, folder: Folder) -> Folder:
         sets = [name for name in super().id_folder(folder) if role_of(name)]
@@ -251,7 +274,7 @@ class KittiLayout(Layout):
     @cached_property
     def _testing(self) -> dict[str, str]:
         """The ids in the `testing` part, by stem."""
-        ids = (name for name in self.inputs if "test" in place_of(self.folders[name]))
+        ids = (name for name in self.inputs if "test" in folder_key(self.folders[name]))
         return {name.rpartition("/")[2]: name for name in ids}
 
     def in_folder(self, folder: Folder, anywhere: bool = True) -> list[str]:
@@ -292,8 +315,8 @@ class Kitti(IMDB[Scan, Boxes3D, Boxes3D]):
         self, root: Path, image_set: str, classes: Sequence[str] = ("Car",), label_path: str = ""
     ) -> None:
         super().__init__(KittiLayout(root, label_path), image_set, classes)
-        self._truths: dict[int, Boxes3D] = {}
-        self._holds_points: dict[int, list[bool]] = {}
+        self._truths: dict[str, Boxes3D] = {}
+        self._holds_points: dict[str, list[bool]] = {}
         self._detected: set[str] | None = None
 
     @classmethod
@@ -304,7 +327,7 @@ class Kitti(IMDB[Scan, Boxes3D, Boxes3D]):
         return replace(read_scan(self.source(index)), id=self.ids[index], truth=self.truth(index))
 
     def truth(self, index: int) -> Boxes3D:
-        if index not in self._truths:
+        if self.ids[index] not in self._truths:
             self.source(index)  # A missing scan is the first thing to tell.
             file = TextFile.read(self.truth_file(index)) if self.labelled else TextFile("", "", b"")
             rows = read_rows(file, scored=False)
@@ -312,8 +335,8 @@ class Kitti(IMDB[Scan, Boxes3D, Boxes3D]):
                 if box[3:6].min() <= 0:
                     sizes = f"a {name:.40} has l, h, w {box[3:6]}"
                     raise DataError(f"{file.source}: {sizes}; give its metres")
-            self._truths[index] = rows
-        return self._truths[index]
+            self._truths[self.ids[index]] = rows
+        return self._truths[self.ids[index]]
 
     def inspect(self, index: int) -> list[str]:
         scan = self[index]
@@ -326,7 +349,7 @@ class Kitti(IMDB[Scan, Boxes3D, Boxes3D]):
         elif not scan.photo:
             warnings.append(f"{path}: has no image, so its size is taken as {USUAL_SIZE}")
         holds_points = [_holds_a_point(box, scan.points) for _, box in _objects(self.truth(index))]
-        self._holds_points[index] = holds_points
+        self._holds_points[self.ids[index]] = holds_points
         if holds_points and not any(holds_points):
             warnings.append(Suspicion(f"{self.truth_file(index)}: its boxes hold no points"))
         return warnings

@@ -4,63 +4,55 @@ A format subclasses `Layout` to give its file endings and to tell its labels fro
 `splits.py` decides which samples are for training and which for testing.
 """
 
+import csv
 import filecmp
+import logging
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence, Set
 from functools import cache, cached_property
-from itertools import islice, takewhile
-from pathlib import Path
+from itertools import islice
+from pathlib import Path, PureWindowsPath
 from typing import Any, ClassVar, NamedTuple
 
+from mxrepro.config.yaml_text import parse_yaml
+from mxrepro.dataset.path_words import (
+    IMAGE_WORDS,
+    KIND_WORDS,
+    LABEL_WORDS,
+    Folder,
+    shared_end,
+    shared_start,
+    without_words,
+)
+from mxrepro.dataset.splits import ROLES, folder_role, role_of
 from mxrepro.errors import DataError
-from mxrepro.utils.files import MEGABYTE, StrPath, files_under, read_lines, require_folder
+from mxrepro.utils.files import (
+    MEGABYTE,
+    StrPath,
+    files_under,
+    read_bytes,
+    read_lines,
+    require_folder,
+)
 from mxrepro.utils.image_file import IMAGE_SUFFIXES
 from mxrepro.utils.names import class_key, commonest_spellings
 
-MAX_LIST_BYTES = 256 * MEGABYTE
-ROLES = {"train": "train", "training": "train", "trainval": "trainval"}
-ROLES |= dict.fromkeys(("val", "valid", "validation", "eval", "evaluation", "dev"), "val")
-ROLES |= dict.fromkeys(("test", "testing", "holdout", "heldout"), "test")
-_ROLE_ENDINGS = {"tr": "train", "te": "test", "vd": "val"}  # As in DUTS-TR.
+logger = logging.getLogger(__name__)
 
-# Words that only tell the kind of a folder's files. They are no part of an id.
-IMAGE_WORDS = r"(?:jpeg)?images?|imgs?|im|pictures?|photos?|rgb|inputs?"
-LABEL_WORDS = (
-    r"ground[-_ ]?truths?|truth|gts?|labels?|ann(?:otation)?s?|xmls?|txts?|zip|targets?"
-    r"|localization|transcription|masks?|alphas?|mattes?|segs?|segmentation(?:s|class)?"
-    r"|pixelwisegt-new-png"
-)
+MAX_LIST_BYTES = 256 * MEGABYTE
+MAX_YAML_BYTES = 16 * MEGABYTE
+# In a list, this starts the line of a sample that is left out for as long as it lacks a file.
+INCOMPLETE_MARK = "# incomplete: "
+STATE_FOLDERS = "give the folders to `init` as --images DIR --labels DIR"
 _LABEL_MARK = re.compile(r"^gt_|[-_. ](?:mask|gt|seg|segmentation|label|alpha|matte)$")
 _ENDINGS = IMAGE_SUFFIXES | {".xml", ".txt", ".json", ".bin", ".mat"}
 _LIST_TITLE = re.compile(r'(?i)"?((image|file)[ _]?(id|name|path)?|id|name|path)s?"?([,;\t]|$| \D)')
 
-Folder = tuple[str, ...]  # The names on the way down from the data's root.
+_FILE_COLUMN = re.compile(r"(?i)(image|img|file)[ _]?(id|name|path)?|path")
+
 _IdsByStem = dict[Folder, dict[str, list[str]]]
-
-
-@cache
-def role_of(name: str) -> str:
-    """Return train, trainval, val, test or "" for a name such as `TrainingSet` or `val2017`."""
-    plain = without_words(name, f"{IMAGE_WORDS}|{LABEL_WORDS}")
-    words = [word.lower() for word in re.findall(r"[A-Z]{2,}|[A-Z]?[a-z]+", plain)]
-    bare_words = (re.sub(r"(data)?(set|images|imgs|split|list)?$", "", word) for word in words)
-    roles = {ROLES[word] for word in bare_words if word in ROLES}
-    if not roles and words:
-        return _ROLE_ENDINGS.get(words[-1], "")
-    combined = {"train val": "trainval", "test val": "test"}
-    return roles.pop() if len(roles) == 1 else combined.get(" ".join(sorted(roles)), "")
-
-
-def folder_role(folder: Folder) -> str:
-    """Return the role of the outermost folder that has one."""
-    return next(filter(None, map(role_of, folder)), "")
-
-
-def without_words(name: str, words: str) -> str:
-    shorter = re.sub(rf"(?i)(?:^|[-_ .])(?:{words})(?=$|[-_ .])", "", name)
-    return name if shorter == name else shorter.strip("-_ .")
 
 
 def without_ending(name: str) -> str:
@@ -93,24 +85,14 @@ def shortened(folder: Folder, words: str) -> Folder:
 
 
 @cache
-def place_of(folder: Folder, words: str = f"{IMAGE_WORDS}|{LABEL_WORDS}") -> Folder:
+def folder_key(folder: Folder, words: str = KIND_WORDS) -> Folder:
     """Return a folder's path in a form that `Valid/images` and `labels/val` share."""
     keys = (re.sub(r"[-_ ]+", "_", stem_key(name)) for name in shortened(folder, words))
     return tuple(ROLES.get(key, key) for key in keys)
 
 
 def named_for_labels(folder: Folder) -> bool:
-    return place_of(folder) != place_of(folder, IMAGE_WORDS)
-
-
-def shared_start(*folders: Folder) -> int:
-    """Return how many names all of the paths start with in common."""
-    levels = zip(*folders, strict=False)
-    return len(list(takewhile(lambda names: len({*names}) == 1, levels)))
-
-
-def shared_end(first: Folder, second: Folder) -> int:
-    return shared_start(first[::-1], second[::-1])
+    return folder_key(folder) != folder_key(folder, IMAGE_WORDS)
 
 
 def _in_other_sets(first: Folder, second: Folder) -> bool:
@@ -118,6 +100,53 @@ def _in_other_sets(first: Folder, second: Folder) -> bool:
     start = shared_start(first, second)
     roles = {folder_role(first[start:]), folder_role(second[start:])}
     return len(roles - {""}) == 2
+
+
+def _may_pair(labels: Folder, inputs: Folder) -> bool:
+    """Tell whether a folder of labels may be for a folder of inputs.
+
+    Each path may have one name that tells its kind, as in `raw/day1` and `drawn/day1`. Besides
+    that, only one of them may have names of its own, and the labels' no more than one.
+    """
+    label_names = {*folder_key(labels)} - {*folder_key(inputs)}
+    input_names = {*folder_key(inputs)} - {*folder_key(labels)}
+    series = {re.sub(r"\d+", "0", name) for name in label_names}
+    if any(re.sub(r"\d+", "0", name) in series for name in input_names):  # vid1 and vid2
+        return False
+    shared_roles = {*map(role_of, label_names)} & {*map(role_of, input_names)} - {""}
+
+    def count_own(names: set[str], kind_is_told: bool) -> int:
+        own = [name for name in names if role_of(name) not in shared_roles]
+        # An archive repeats the name of its folder: data_object_velodyne/training/velodyne.
+        own = [name for name in own if not any(other.endswith(f"_{name}") for other in own)]
+        return len(own) if kind_is_told or all(map(role_of, own)) else len(own) - 1
+
+    of_labels = count_own(label_names, named_for_labels(labels))
+    of_inputs = count_own(input_names, folder_key(inputs) != folder_key(inputs, LABEL_WORDS))
+    return of_labels == 0 or (of_labels == 1 and of_inputs == 0)
+
+
+def _stands_in_for(folder: Folder, labels: Folder, inputs: Folder, paths: list[Path]) -> bool:
+    """Tell whether `folder` is another version of `labels`, or the zip that they came from."""
+    return (labels != inputs and len(folder) == len(labels)) or not paths[0].exists()
+
+
+def _is_view_of(folder: Folder, inputs: Folder, labels: Folder) -> bool:
+    """Tell whether `folder` lies beside `inputs`, so that their `labels` would fit it too."""
+    is_sibling = labels != inputs and len(folder) == len(inputs)
+    same_set = folder_role(folder) == folder_role(inputs)
+    return is_sibling and same_set and _may_pair(labels, folder)
+
+
+def read_data_yaml(path: Path) -> dict[str, Any]:
+    """Return the content of Ultralytics' `data.yaml`, or nothing for any other YAML file."""
+    if not path.is_file() or path.stat().st_size > MAX_YAML_BYTES:
+        return {}
+    content = read_bytes(path, MAX_YAML_BYTES)
+    has_keys = re.search(rb"\b(names|nc|val)\W*:", content.replace(b"\0", b""))
+    document = parse_yaml(content, path) if has_keys else None
+    is_data = isinstance(document, dict) and document.keys() & {"names", "nc", "train"}
+    return document if is_data else {}
 
 
 def one_file(paths: list[Path], *preferred_suffixes: str) -> Path:
@@ -128,15 +157,22 @@ def one_file(paths: list[Path], *preferred_suffixes: str) -> Path:
         found = [path for path in paths if path.suffix.lower() == suffix]
         if len(found) == 1 and len({path.with_suffix("") for path in paths}) == 1:
             return found[0]
-    raise DataError(f"{paths[0]} and {paths[1]} share one id; rename or remove one")
+    fix = "rename or remove one"
+    if paths[0].parent != paths[1].parent:
+        fix += f", or {STATE_FOLDERS}"
+    raise DataError(f"{paths[0]} and {paths[1]} share one id; {fix}")
 
 
 class Listing(NamedTuple):
-    """A set's ids, with any repeats. `source` is its list or folder, for messages."""
+    """A set's ids, with any repeats. `source` is its list or folder, for messages.
+
+    `incomplete` has further ids of the set, which are left out since they lack a file.
+    """
 
     source: Path
     ids: list[str]
     is_folder: bool = False
+    incomplete: Sequence[str] = ()
 
 
 class Layout:
@@ -167,6 +203,9 @@ class Layout:
         self._orphan_stems: _IdsByStem = defaultdict(dict)
         self._files = self._find_files()
         inputs, labels = self.sort_files(self._files)
+        # Label files that give way to another folder's, each with the id of its input.
+        self.unused_labels: dict[Path, str] = {}
+        self._spelt_out = self._clashing_folders(inputs, labels)
         for path in inputs:
             name = self._register(self.folder_of(path), path.stem, self._input_stems)
             self.inputs.setdefault(name, []).append(path)
@@ -199,7 +238,7 @@ class Layout:
         """Return the part of an id that stands for a folder."""
         return shortened(folder, IMAGE_WORDS)
 
-    def stated_sets(self) -> Iterator[tuple[str, str]]:
+    def sets_in_format_files(self) -> Iterator[tuple[str, str]]:
         """Yield the role and the name of each set that the format's own files define."""
         return iter(())
 
@@ -232,8 +271,27 @@ class Layout:
         base = self._base_of(path) if self.labels_are_apart else self.root
         return path.parts[len(base.parts) : -1]
 
+    def _clashing_folders(self, inputs: list[Path], labels: list[Path]) -> set[Folder]:
+        """Return folders such as `rgb` and `photos`, if each has its own labels of the same ids."""
+        folders_by_id = defaultdict(set)
+        for path in inputs:
+            folder = self.folder_of(path)
+            folders_by_id[self.id_folder(folder), path.stem].add(folder)
+        clashes = {frozenset(folders) for folders in folders_by_id.values() if len(folders) > 1}
+        label_folders = {*map(self.folder_of, labels)} if clashes else set()
+        clashing: set[Folder] = set()
+        for folders in clashes:
+            depth = shared_start(*folders) + 1
+            if {folder[:depth] for folder in folders} <= {f[:depth] for f in label_folders}:
+                clashing |= folders
+        return clashing
+
+    def _id_of(self, folder: Folder, stem: str) -> str:
+        names = folder if folder in self._spelt_out else self.id_folder(folder)
+        return "/".join([*names, stem.strip()])
+
     def _register(self, folder: Folder, stem: str, stems: _IdsByStem) -> str:
-        name = "/".join([*self.id_folder(folder), stem.strip()])
+        name = self._id_of(folder, stem)
         self.folders.setdefault(name, folder)
         names = stems[folder].setdefault(stem_key(stem), [])
         if name not in names:
@@ -260,8 +318,19 @@ class Layout:
         first, *others = [path for path in paths if len(paths) > 1 and path.exists()] or paths[:1]
         for other in others:
             if not filecmp.cmp(first, other, shallow=False):
-                raise DataError(f"{first} and {other} both label {name!r}, and differ; remove one")
+                raise _labelled_twice(name, first, other)
         return first
+
+    def refuse_second_labels(self) -> None:
+        """Raise if a second folder, such as `labels_corrected`, labels the inputs differently."""
+        for path, name in self.unused_labels.items():
+            if name in self.labels and named_for_labels(self.folder_of(path)):
+                first = self.labels[name][0]
+                if first.exists() and not filecmp.cmp(first, path, shallow=False):
+                    raise _labelled_twice(name, first, path)
+
+    def has_labels(self, name: str) -> bool:
+        return name in self.labels and self.is_label(self.labels[name][0])
 
     def labelled_ids(self) -> list[str]:
         return sorted(name for name in self.labels if name in self.inputs)
@@ -283,65 +352,92 @@ class Layout:
     def _pair(self, label_files: list[Path]) -> None:
         """Give each label file to the input of its stem, in the folder that is most like its own.
 
-        A folder of labels that fits better comes first, and no other adds to its inputs' labels.
+        A folder of inputs takes its labels from the folders that fit it best, and from no other.
         """
         by_folder: dict[Folder, list[Path]] = defaultdict(list)
         for path in label_files:
             by_folder[self.folder_of(path)].append(path)
-        by_place = defaultdict(list)
+        by_key = defaultdict(list)
         for folder in self._input_stems:
-            by_place[place_of(folder)].append(folder)
+            by_key[folder_key(folder)].append(folder)
         links = []
         for folder, paths in by_folder.items():
             # The labels in `day1` belong to the images in `day1`, if there is such a folder.
-            nearby = by_place.get(place_of(folder)) if place_of(folder) else None
+            nearby = by_key.get(folder_key(folder)) if folder_key(folder) else None
             links.append((*self._homes(folder, paths, nearby or list(self._input_stems)), folder))
-        claimed: dict[str, tuple[int, ...]] = {}
+        owners: dict[Folder, tuple[tuple[int, ...], Folder]] = {}
         for fit, homes, folder in sorted(links, reverse=True):
-            unpaired = []
-            used_homes = set()
-            for path in by_folder[folder]:
-                names = _ids_by_stem(label_stems(path.stem), homes, self._input_stems)
-                free = [name for name in names if claimed.get(name, fit) == fit]
-                chosen = _plainest(free, path.stem)
-                if len(chosen) == 1:
-                    claimed[chosen[0]] = fit
-                    self.labels.setdefault(chosen[0], []).append(path)
-                    used_homes.add(self.folders[chosen[0]])
-                elif not names:
-                    unpaired.append(path)
-            if homes and not used_homes:  # A second copy of the labels, or some other files.
-                continue
-            home = used_homes.pop() if len(used_homes) == 1 else shortened(folder, LABEL_WORDS)
-            for path in unpaired:
-                name = "/".join([*self.id_folder(home), path.stem.strip()])
-                if name not in self.inputs:
-                    self._register(home, path.stem, self._orphan_stems)
-                    self.labels.setdefault(name, []).append(path)
+            free = [home for home in homes if owners.setdefault(home, (fit, folder))[0] == fit]
+            paths = by_folder[folder]
+            if homes and not free and _stands_in_for(folder, owners[homes[0]][1], homes[0], paths):
+                self._set_aside(paths, homes)
+            else:
+                self._attach(folder, paths, free)
+        self._drop_other_views({home: folder for home, (_, folder) in owners.items()})
+
+    def _attach(self, folder: Folder, paths: list[Path], homes: list[Folder]) -> None:
+        """Give a folder's labels to the inputs in `homes`. The rest have lost their inputs."""
+        unpaired = []
+        used_homes = set()
+        for path in paths:
+            names = _ids_by_stem(label_stems(path.stem), homes, self._input_stems)
+            chosen = _plainest(names, path.stem)
+            if len(chosen) == 1:
+                self.labels.setdefault(chosen[0], []).append(path)
+                used_homes.add(self.folders[chosen[0]])
+            else:
+                unpaired.append(path)
+        home = used_homes.pop() if len(used_homes) == 1 else shortened(folder, LABEL_WORDS)
+        for path in unpaired:
+            if self._id_of(home, path.stem) not in self.inputs:
+                name = self._register(home, path.stem, self._orphan_stems)
+                self.labels.setdefault(name, []).append(path)
+
+    def _set_aside(self, paths: list[Path], homes: list[Folder]) -> None:
+        if paths[0].exists() and any(map(self.is_label, paths[:20])):
+            for path in paths:
+                for name in _ids_by_stem(label_stems(path.stem), homes, self._input_stems):
+                    self.unused_labels[path] = name
+
+    def _drop_other_views(self, label_folders: dict[Folder, Folder]) -> None:
+        """Forget folders such as `depth` and `overlays`, which repeat labelled inputs."""
+        for folder in self._input_stems.keys() - label_folders.keys():
+            stems = self._input_stems[folder]
+            is_view = any(
+                _is_view_of(folder, home, labels) and stems.keys() <= self._input_stems[home].keys()
+                for home, labels in label_folders.items()
+            )
+            ids = {name for names in stems.values() for name in names}
+            if is_view and all(self.folders[name] == folder for name in ids):
+                del self._input_stems[folder]
+                for name in ids - self.labels.keys():
+                    del self.inputs[name], self.folders[name]
 
     def _homes(
         self, folder: Folder, paths: list[Path], candidates: list[Folder]
     ) -> tuple[tuple[int, ...], list[Folder]]:
         """Return how well a folder of labels fits the folders of its inputs, and those folders.
 
-        The same place fits best, then the most words in common, then a name such as `labels`.
+        The same key fits best, then the most words in common, then a name such as `labels`.
         """
         stems = {stem: path for path in paths for stem in label_stems(path.stem)}
-        words = set(re.findall(r"[^\W_]+", " ".join(place_of(folder))))
+        words = set(re.findall(r"[^\W_]+", " ".join(folder_key(folder))))
         is_named = named_for_labels(folder)
         # ICDAR's gt.zip is for the test images, whose names the training images repeat.
         claims = ("test",) if folder == ("gt.zip",) else folder
         fits = {}
         for home in candidates:
             shared = stems.keys() & self._input_stems[home].keys()
-            same_place = place_of(home) == place_of(folder)
-            if not shared or _in_other_sets(claims, home):
+            same_key = folder_key(home) == folder_key(folder)
+            if not shared or _in_other_sets(claims, home) or not _may_pair(folder, home):
                 continue
             samples = (stems[stem] for stem in sorted(shared)[:20])
-            if same_place or is_named or any(map(self.is_label, samples)):
-                shared_words = words.intersection(re.findall(r"[^\W_]+", " ".join(place_of(home))))
+            if same_key or is_named or any(map(self.is_label, samples)):
+                shared_words = words.intersection(
+                    re.findall(r"[^\W_]+", " ".join(folder_key(home)))
+                )
                 likeness = len({*home} & {*folder}), not named_for_labels(home)
-                fits[home] = same_place, len(shared_words), same_place or is_named, *likeness
+                fits[home] = same_key, len(shared_words), same_key or is_named, *likeness
         best = max(fits.values(), default=())
         return best[:3], [home for home in fits if fits[home] == best]
 
@@ -384,22 +480,22 @@ class Layout:
 
         Of several, those nearest to the file `source` win, and then those named like its set.
         """
-        last = place_of(written)[-1:]
-        same_name = [folder for folder in index if last and place_of(folder)[-1:] == last]
+        last = folder_key(written)[-1:]
+        same_name = [folder for folder in index if last and folder_key(folder)[-1:] == last]
         near = self.folder_of(source) if source.is_relative_to(self.root) else ()
         fits = {}
         for folder in same_name or index:
-            other_set = not same_name and _in_other_sets(last, folder)
+            other_set = not same_name and _in_other_sets(last or near, folder)
             if other_set or index[folder].keys().isdisjoint(stems):
                 continue
             fits[folder] = (
-                shared_end(place_of(written), place_of(folder)),
-                shared_end(place_of(written, IMAGE_WORDS), place_of(folder, IMAGE_WORDS)),
-                shared_start(place_of(near), place_of(folder)),
+                shared_end(folder_key(written), folder_key(folder)),
+                shared_end(folder_key(written, IMAGE_WORDS), folder_key(folder, IMAGE_WORDS)),
+                shared_start(folder_key(near), folder_key(folder)),
                 len({*near} & {*self.id_folder(folder)}),
                 class_key(set_name) in map(class_key, folder),
                 role_of(set_name) != "" and role_of(set_name) == folder_role(folder),
-                place_of(written) == place_of(folder),
+                folder_key(written) == folder_key(folder),
                 not named_for_labels(folder),
             )
         best = max(fits.values(), default=())
@@ -426,6 +522,59 @@ class Layout:
                 found[text] = text
         return [found.get(text, text) for text in written]
 
+    # Finding the files and folders that a `data.yaml` or a `.data` file names.
+
+    @cached_property
+    def data_yamls(self) -> dict[Path, dict[str, Any]]:
+        """The content of each folder's `data.yaml`, or else of its only file of that kind."""
+        by_folder: dict[Path, dict[Path, dict[str, Any]]] = defaultdict(dict)
+        for path in self.ending(".yaml", ".yml"):
+            document = read_data_yaml(path)
+            if any(
+                key.lower() in ROLES and isinstance(value, str | list)
+                for key, value in document.items()
+            ):
+                by_folder[path.parent][path] = document
+        chosen = {}
+        for documents in by_folder.values():
+            first, *others = [path for path in documents if path.stem == "data"] or documents
+            for other in others:
+                if documents[other] != documents[first]:
+                    raise DataError(f"{first} and {other} both give a split; call one data.yaml")
+            chosen[first] = documents[first]
+        return chosen
+
+    def nearest_file(self, written: str, near: Path) -> Path | None:
+        """Return the file that a path in the file `near` means, on whichever machine."""
+        parts = PureWindowsPath(written.lower()).parts
+
+        def fit(path: Path) -> tuple[int, int, int]:
+            ending = shared_end(parts, tuple(part.lower() for part in path.parts))
+            return ending, shared_start(near.parts, path.parts), -len(path.parts)
+
+        same_name = (path for path in self.others if (path.name.lower(),) == parts[-1:])
+        return max(same_name, key=fit, default=None)
+
+    def find_written(self, written: str, base: str, source: Path) -> tuple[list[str], list[str]]:
+        """Return the ids in the list or folder `base/written`, and names that may open them.
+
+        The file `source` may be another machine's, so the longest end of the path is taken.
+        """
+        path = PureWindowsPath(base, written)
+        listing = self.nearest_file(str(path), source)
+        if listing:
+            return self.read_list(listing), [listing.stem, str(listing)]
+        ends = [path.parts[start:] for start in range(len(path.parts))]
+        own_ends = [end for end in ends if len(end) >= len(PureWindowsPath(written).parts)]
+        tries = [((*self.folder_of(source), *end), False) for end in own_ends]
+        tries += [(end, True) for end in ends if folder_key(end)]
+        for folder, anywhere in tries:
+            ids = self.in_folder(folder, anywhere)
+            if ids:
+                return ids, [*folder_key(folder)[-1:], "/".join(self.id_folder(folder)) or "."]
+        logger.warning("%s: its set %r is not in %s", source, written, self.root)
+        return [], []
+
     # Finding a set by its name.
 
     @cached_property
@@ -445,29 +594,16 @@ class Layout:
 
         Labels without an input are among them.
         """
-        for words in (IMAGE_WORDS, f"{IMAGE_WORDS}|{LABEL_WORDS}"):
-            wanted = "/".join(["", *place_of(folder, words), ""])
+        for words in (IMAGE_WORDS, KIND_WORDS):
+            wanted = "/".join(["", *folder_key(folder, words), ""])
             if wanted == "/" and named_for_labels(folder):
                 break
-            paths = {f: "/".join(["", *place_of(f, words), ""]) for f in {*self.folders.values()}}
+            paths = {f: "/".join(["", *folder_key(f, words), ""]) for f in {*self.folders.values()}}
             inside = {f for f, path in paths.items() if path.startswith(wanted)}
             inside |= {f for f, path in paths.items() if anywhere and wanted in path}
             if not inside.isdisjoint(self._input_stems):
                 return sorted(name for name, its in self.folders.items() if its in inside)
         return []
-
-    @cached_property
-    def ids_by_role(self) -> dict[str, list[str]]:
-        """The ids in `val` and `test` folders. All others are under `train`."""
-        # A folder such as `train_data` that wraps all the others counts only if they say nothing.
-        start = shared_start(*self._input_stems)
-        if not any(folder_role(folder[start:]) for folder in self._input_stems):
-            start = 0
-        by_role: dict[str, list[str]] = {}
-        for name, folder in sorted(self.folders.items()):
-            role = folder_role(folder[start:])
-            by_role.setdefault(role if role in ("val", "test") else "train", []).append(name)
-        return by_role
 
     def find_set(self, name: str) -> Listing:
         """Open the path of a `.txt` list, or else a list, a folder or a role by its name."""
@@ -477,13 +613,33 @@ class Layout:
             if not path.exists() and (self.root / path).exists():
                 path = self.root / path
         if path:
-            return Listing(path, self.read_list(path))
+            return self._open_list(path)
         ids = self.in_folder(Path(name).parts)
         if not ids and name.casefold() == self.root.resolve().name.casefold():
             ids = self.in_folder(())
         if self.inputs.keys().isdisjoint(ids):
             raise self.no_such_set(name, self.set_names())
         return Listing(self.root / name, ids, is_folder=True)
+
+    def _open_list(self, path: Path) -> Listing:
+        """A sample that is marked as incomplete joins the set once it has all of its files."""
+        ids = self.read_list(path)
+        lines = (line for _, line in read_lines(path, MAX_LIST_BYTES))
+        marked = [line for line in lines if line.startswith(INCOMPLETE_MARK)]
+        complete = {*self.labelled_ids()} - {*ids} if marked else set()
+        folders = sorted({name[: name.rfind("/") + 1] for name in ids})
+        incomplete = []
+        for line in marked:
+            written = line.removeprefix(INCOMPLETE_MARK)
+            # A sample that had no files at all is spelt as the user's own list spelt it.
+            stem = without_ending(PureWindowsPath(written).name)
+            options = [written] if written in self.folders else [f + stem for f in folders]
+            found = [name for name in options if name in complete]
+            if len(found) == 1:
+                ids += found
+            else:
+                incomplete.append(written)
+        return Listing(path, ids, incomplete=incomplete)
 
     def samples_of(self, listing: Listing) -> list[str]:
         """Return the ids of a set that are read: all of a list, or the inputs of a folder."""
@@ -501,6 +657,12 @@ class Layout:
             f"{self.root}: has no image set {name!r:.80}; its sets are {', '.join(known[:12])}, "
             "or give the path of a .txt list"
         )
+
+
+def _labelled_twice(name: str, first: Path, second: Path) -> DataError:
+    return DataError(
+        f"{first} and {second} both label {name!r}, and differ; remove one, or {STATE_FOLDERS}"
+    )
 
 
 def _in_image_sets(path: Path) -> bool:
@@ -528,11 +690,32 @@ def _list_columns(line: str, stems: Set[str], spaced: bool) -> list[str]:
     return [line]
 
 
+def _file_column(lines: list[str]) -> list[str]:
+    """Return the column of a table that names the files, if that is not its first one.
+
+    The header tells, or else a first column of row numbers, as pandas writes.
+    """
+    separator = re.search(r"[,;\t]", lines[-1]) if lines else None
+    if not separator or max(map(len, lines)) > csv.field_size_limit():
+        return lines
+    rows = [next(csv.reader([line], delimiter=separator[0])) for line in lines]
+    header, *body = rows
+    named = [place for place, title in enumerate(header) if _FILE_COLUMN.fullmatch(title.strip())]
+    is_numbered = all(len(row) > 1 and row[0].isdecimal() for row in body)
+    ends_in_image = Path("".join(rows[-1][1:2]).strip()).suffix.lower() in IMAGE_SUFFIXES
+    if named and named[0] > 0:
+        return [row[named[0]].strip() for row in body if len(row) > named[0]]
+    if body and is_numbered and (ends_in_image or not header[0]):
+        return [row[1].strip() for row in rows if len(row) > 1 and row[0].isdecimal()]
+    return lines
+
+
 def read_list_entries(path: Path, stems: Set[str], ids: Container[str] = ()) -> list[str]:
     """Return the ids or paths in a list of samples that have these `stems`, as written."""
     spaced = any(" " in stem for stem in stems)
     rows: list[list[str]] = []
-    for _, line in read_lines(path, MAX_LIST_BYTES):
+    lines = [line for _, line in read_lines(path, MAX_LIST_BYTES)]
+    for line in _file_column([line for line in lines if not line.startswith(INCOMPLETE_MARK)]):
         row = [line] if line in ids else _list_columns(line, stems, spaced)
         is_title = not rows and _LIST_TITLE.match(line)
         is_comment = line.startswith("#") and stem_key(row[0]) not in stems

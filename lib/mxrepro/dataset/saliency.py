@@ -15,18 +15,15 @@ from PIL import Image
 
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.dataset.layout import (
-    IMAGE_WORDS,
-    LABEL_WORDS,
-    Folder,
     Layout,
     Listing,
     label_stems,
     one_file,
-    role_of,
     stem_key,
-    without_words,
 )
 from mxrepro.dataset.mask_file import Mask, looks_like_mask, read_map, read_mask
+from mxrepro.dataset.path_words import IMAGE_WORDS, LABEL_WORDS, Folder, without_words
+from mxrepro.dataset.splits import role_of
 from mxrepro.errors import DataError
 from mxrepro.evaluation.saliency import Measures, average, format_report, measure
 from mxrepro.structures import Sample, Scores
@@ -176,7 +173,7 @@ class SaliencySet(IMDB[Sample, np.ndarray, SaliencyMap]):
 
     def __init__(self, root: StrPath, image_set: str, label_path: StrPath = "") -> None:
         super().__init__(self.layout_class(root, label_path), image_set, [self.class_name])
-        self._shares: dict[int, float] = {}
+        self._shares: dict[str, float] = {}
 
     @classmethod
     def from_config(cls, cfg: EasyDict, image_set: str) -> "SaliencySet":
@@ -215,7 +212,7 @@ class SaliencySet(IMDB[Sample, np.ndarray, SaliencyMap]):
         if sizes[fits[0]] != size:
             warnings.append(f"{stated}; it is resized")
             truth = cv2.resize(truth, sizes[fits[0]], interpolation=self.interpolation)
-        self._shares[index] = float(truth.mean()) / 255
+        self._shares[self.ids[index]] = float(truth.mean()) / 255
         return np.require(truth, requirements=["C", "W"]), fits[0], warnings
 
     def truth(self, index: int) -> np.ndarray:
@@ -226,9 +223,9 @@ class SaliencySet(IMDB[Sample, np.ndarray, SaliencyMap]):
         return self._fitted(index)[2] if self.labelled else []
 
     def _share(self, index: int) -> float:
-        if index not in self._shares:
+        if self.ids[index] not in self._shares:
             self._fitted(index)
-        return self._shares[index]
+        return self._shares[self.ids[index]]
 
     def classes_present(self) -> set[str]:
         present = self.labelled and any(map(self._share, range(len(self))))
@@ -287,6 +284,13 @@ def pair_files(truth: Path, results: Path) -> list[tuple[Path, Path]]:
         }
     if not masks:
         raise DataError(f"{truth}: holds no masks; give the folder of the mask images")
+    bare = [paths[0] for name, paths in layout.inputs.items() if name not in masks]
+    bare = [path for path in bare if not (maps_are_inside and path.is_relative_to(results))]
+    if bare:
+        raise DataError(
+            f"{truth}: {len(bare)} images have no mask, such as {bare[0]}; add the masks, or give "
+            "the folder of the masks to score only those"
+        )
     maps = defaultdict(list)
     for path in files_under(results):
         if path.suffix.lower() in IMAGE_SUFFIXES:
@@ -329,6 +333,7 @@ def score_files(truth: Path, results: Path) -> Scores:
     threads = min(thread_count(), 8)
     done = prefetch(measure_pair, pairs, threads) if threads > 1 else map(measure_pair, pairs)
     scores = average(progress(done, "scoring", len(pairs)))
+    logger.info("%d images scored", len(pairs))
     if warnings:
         more = f" (and {len(warnings) - 1} more files)" if len(warnings) > 1 else ""
         logger.warning("%s%s", min(warnings), more)

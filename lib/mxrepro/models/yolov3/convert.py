@@ -3,7 +3,6 @@
 import logging
 import math
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 from mxrepro.checkpoint.file import Checkpoint, adopted
 from mxrepro.config import config_from_settings
 from mxrepro.config.schema import standard_classes
+from mxrepro.dataset.darknet import read_names
 from mxrepro.errors import WeightsError
 from mxrepro.models.yolov3.cfg_file import Network, format_cfg, read_cfg
 from mxrepro.models.yolov3.layers import (
@@ -25,7 +25,7 @@ from mxrepro.models.yolov3.layers import (
     with_pyramid,
 )
 from mxrepro.structures import Arrays, Shapes
-from mxrepro.utils.files import MEGABYTE, read_lines, write_text
+from mxrepro.utils.files import write_text
 from mxrepro.utils.image import Scaling
 from mxrepro.utils.names import class_key
 from mxrepro.weights.darknet import FLOATS, is_from_fork, write_floats
@@ -97,22 +97,10 @@ def _file_beside(weights: Path, suffix: str) -> Path | None:
     return files.get(stem + suffix) or files.get(run_name + suffix)
 
 
-def _read_names(path: Path) -> list[str]:
-    """Return the class names. Repeats, such as Darknet's `dont_show`, are numbered."""
-    names = []
-    seen: Counter[str] = Counter()
-    for _, name in read_lines(path, MEGABYTE):
-        if not re.match(r"#\W*\w", name):  # A comment. A class may be called # itself.
-            seen[class_key(name)] += 1
-            count = seen[class_key(name)]
-            names.append(name if count == 1 else f"{name} ({count})")
-    return names
-
-
 def _class_names(weights: Path, count: int, given: Sequence[str] | None) -> Sequence[str]:
     """Return the `given` names, those beside the weights, or VOC's or COCO's by their count."""
     names_file = _file_beside(weights, ".names")
-    names = _read_names(names_file) if names_file else []
+    names = read_names(names_file) if names_file else []
     if given:
         given_keys = [class_key(str(name)) for name in given]
         file_keys = [class_key(name) for name in names]
@@ -129,7 +117,7 @@ def _class_names(weights: Path, count: int, given: Sequence[str] | None) -> Sequ
                 "a line"
             )
         return names
-    other_files = map(_read_names, weights.parent.glob("*.names"))
+    other_files = map(read_names, weights.parent.glob("*.names"))
     candidates = {tuple(names) for names in other_files if len(names) == count}
     if not candidates and count > 1:
         candidates = {tuple(names) for names in standard_classes().values() if len(names) == count}
