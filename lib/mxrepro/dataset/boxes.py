@@ -10,6 +10,7 @@ import numpy as np
 from easydict import EasyDict
 
 from mxrepro.dataset.imdb import IMDB, Suspicion
+from mxrepro.dataset.results_folder import keeping_users_files
 from mxrepro.dataset.voc_results import read_results, results_name, write_results
 from mxrepro.errors import DataError
 from mxrepro.evaluation import voc
@@ -252,10 +253,11 @@ class BoxSet(IMDB[Sample, Objects, Boxes]):
     def write(self, detections: Sequence[Sequence[np.ndarray]], out_dir: Path) -> dict[str, Path]:
         """Write (N, 5) boxes with scores, by class and image. Return the files by class."""
         folder = out_dir / "results" / f"VOC{self.year}" / "Main"
-        files = {}
-        for name, by_image in zip(self.classes[1:], detections[1:], strict=True):
-            files[name] = folder / results_name(self.listing.source.stem, name)
-            write_results(files[name], zip(self.ids, by_image, strict=True))
+        stem = self.listing.source.stem
+        files = {name: folder / results_name(stem, name) for name in self.classes[1:]}
+        with keeping_users_files(out_dir, files.values()):
+            for name, by_image in zip(self.classes[1:], detections[1:], strict=True):
+                write_results(files[name], zip(self.ids, by_image, strict=True))
         return files
 
     def score(self, files: Mapping[str, Path]) -> Scores:

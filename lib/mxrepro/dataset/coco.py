@@ -17,6 +17,7 @@ import numpy as np
 from mxrepro.config.schema import standard_classes
 from mxrepro.dataset.boxes import MAX_COORDINATE, Annotation, BoxSet, LabelledBox, rotated_bounds
 from mxrepro.dataset.layout import Layout, Listing, without_ending
+from mxrepro.dataset.results_folder import keeping_users_files
 from mxrepro.dataset.splits import role_of
 from mxrepro.errors import DataError
 from mxrepro.evaluation.coco import FOUND, TRUTH, box_table, format_report, score_boxes
@@ -492,7 +493,7 @@ class Coco(BoxSet):
             found[index] = rows
         path = out_dir / "results" / f"detections_{self.folder_name(self.image_set)}_results.json"
         path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(path) as out:
+        with keeping_users_files(out_dir, [path]), atomic_write(path) as out:
             out.write(b"[")
             for count, row in enumerate(self._results((i, found[i]) for i in order)):
                 out.write((b",\n" if count else b"") + json.dumps(row).encode())

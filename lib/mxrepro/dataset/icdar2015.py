@@ -21,6 +21,7 @@ from easydict import EasyDict
 from mxrepro.dataset.imdb import IMDB, Suspicion
 from mxrepro.dataset.layout import Layout, Listing, named_for_labels
 from mxrepro.dataset.path_words import Folder, shared_start
+from mxrepro.dataset.results_folder import keeping_users_files
 from mxrepro.dataset.rows import (
     THOUSANDS,
     Row,
@@ -350,7 +351,8 @@ class Icdar2015(IMDB[Sample, Words, Quads]):
             found[index] = as_submitted(prediction.quads)
         names = (f"res_{file_name(name)}.txt" for name in self.results_names())
         texts = dict(zip(names, map(format_rows, found), strict=True))
-        replace_texts(out_dir / "results", texts)
+        with keeping_users_files(out_dir, (out_dir / "results" / name for name in texts)):
+            replace_texts(out_dir / "results", texts)
         with (
             atomic_write(out_dir / "submission.zip") as file,
             zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive,

@@ -25,6 +25,7 @@ from mxrepro.dataset.layout import (
     without_ending,
 )
 from mxrepro.dataset.path_words import Folder
+from mxrepro.dataset.results_folder import keeping_users_files
 from mxrepro.dataset.rows import TextFile, files_by_stem, split_fields, to_numbers
 from mxrepro.dataset.splits import ROLES, role_of
 from mxrepro.errors import DataError
@@ -387,7 +388,8 @@ class Kitti(IMDB[Scan, Boxes3D, Boxes3D]):
         found = dict(predictions)
         names = self.results_names()
         texts = {f"{file_name(names[index])}.txt": format_rows(found[index]) for index in found}
-        replace_texts(out_dir / "results", texts)
+        with keeping_users_files(out_dir, (out_dir / "results" / name for name in texts)):
+            replace_texts(out_dir / "results", texts)
         if not self.labelled:
             return self.unscored(out_dir / "results")
         results = list(found.values())

@@ -145,8 +145,9 @@ def read_data_yaml(path: Path) -> dict[str, Any]:
     content = read_bytes(path, MAX_YAML_BYTES)
     has_keys = re.search(rb"\b(names|nc|val)\W*:", content.replace(b"\0", b""))
     document = parse_yaml(content, path) if has_keys else None
-    is_data = isinstance(document, dict) and document.keys() & {"names", "nc", "train"}
-    return document if is_data else {}
+    if isinstance(document, dict) and document.keys() & {"names", "nc", "train"}:
+        return document
+    return {}
 
 
 def one_file(paths: list[Path], *preferred_suffixes: str) -> Path:

@@ -23,6 +23,7 @@ from mxrepro.dataset.layout import (
 )
 from mxrepro.dataset.mask_file import Mask, looks_like_mask, read_map, read_mask
 from mxrepro.dataset.path_words import IMAGE_WORDS, LABEL_WORDS, Folder, without_words
+from mxrepro.dataset.results_folder import keeping_users_files
 from mxrepro.dataset.splits import role_of
 from mxrepro.errors import DataError
 from mxrepro.evaluation.saliency import Measures, average, format_report, measure
@@ -244,7 +245,7 @@ class SaliencySet(IMDB[Sample, np.ndarray, SaliencyMap]):
         )
 
     def evaluate(self, predictions: Iterable[tuple[int, SaliencyMap]], out_dir: Path) -> Scores:
-        written = self._written(predictions, out_dir / "results")
+        written = self._written(predictions, out_dir)
         if self.labelled:
             # At the mask's own size, so that `mxrepro score` gives the same for these files.
             return average(measure(m, read_mask(self.truth_file(i)).pixels) for i, m in written)
@@ -253,15 +254,18 @@ class SaliencySet(IMDB[Sample, np.ndarray, SaliencyMap]):
         return self.unscored(out_dir / "results")
 
     def _written(
-        self, predictions: Iterable[tuple[int, SaliencyMap]], folder: Path
+        self, predictions: Iterable[tuple[int, SaliencyMap]], out_dir: Path
     ) -> Iterator[tuple[int, np.ndarray]]:
-        names = self.results_names()
+        # Only the id of a real image is safe as a path.
+        for index in range(len(self)):
+            self.source(index)
+        paths = [out_dir / "results" / f"{name}.png" for name in self.results_names()]
         pending = set(range(len(self)))
-        for index, prediction in predictions:
-            self.source(index)  # Only the id of a real image is safe as a path.
-            write_image(folder / f"{names[index]}.png", Image.fromarray(prediction.saliency))
-            pending.discard(index)
-            yield index, prediction.saliency
+        with keeping_users_files(out_dir, paths):
+            for index, prediction in predictions:
+                write_image(paths[index], Image.fromarray(prediction.saliency))
+                pending.discard(index)
+                yield index, prediction.saliency
         if pending:
             raise DataError(f"{self.source(min(pending))}: has no map; predict the whole set")
 
