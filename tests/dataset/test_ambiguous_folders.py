@@ -176,6 +176,8 @@ def test_lists_may_name_folders(tmp_path):
         "Unnamed: 0;class;image_id\n0;cat;3\n1;cat;2",
         "\tfilename\n0\t3.jpg\n1\t2.jpg",
         "0,3.jpg\n1,2.jpg",
+        "sep=,\nMy test set\nid,filename\n0,3.jpg\n1,2.jpg",
+        "filename,id\n3.jpg,0\n2.jpg,1",
     ],
 )
 def test_a_row_number_is_no_id(tmp_path, text):

@@ -692,22 +692,26 @@ def _list_columns(line: str, stems: Set[str], spaced: bool) -> list[str]:
 
 
 def _file_column(lines: list[str]) -> list[str]:
-    """Return the column of a table that names the files, if that is not its first one.
+    """Return the column of a table that names the files, or else the lines as they are.
 
-    The header tells, or else a first column of row numbers, as pandas writes.
+    The header tells, which may follow some titles, or else a first column of row numbers.
     """
-    separator = re.search(r"[,;\t]", lines[-1]) if lines else None
+    separator = re.search(r"[,;\t]", "".join(lines[-2:]))
     if not separator or max(map(len, lines)) > csv.field_size_limit():
         return lines
     rows = [next(csv.reader([line], delimiter=separator[0])) for line in lines]
+    rows = [[field.strip() for field in row] for row in rows]
+    for start, row in enumerate(rows[:10]):
+        if any(without_ending(field) != field for field in row):  # A file's name: no header.
+            break
+        named = [place for place, title in enumerate(row) if _FILE_COLUMN.fullmatch(title)]
+        if named and len(row) > 1:
+            return [fields[named[0]] for fields in rows[start + 1 :] if len(fields) > named[0]]
     header, *body = rows
-    named = [place for place, title in enumerate(header) if _FILE_COLUMN.fullmatch(title.strip())]
     is_numbered = all(len(row) > 1 and row[0].isdecimal() for row in body)
-    ends_in_image = Path("".join(rows[-1][1:2]).strip()).suffix.lower() in IMAGE_SUFFIXES
-    if named and named[0] > 0:
-        return [row[named[0]].strip() for row in body if len(row) > named[0]]
+    ends_in_image = Path("".join(rows[-1][1:2])).suffix.lower() in IMAGE_SUFFIXES
     if body and is_numbered and (ends_in_image or not header[0]):
-        return [row[1].strip() for row in rows if len(row) > 1 and row[0].isdecimal()]
+        return [row[1] for row in rows if len(row) > 1 and row[0].isdecimal()]
     return lines
 
 
