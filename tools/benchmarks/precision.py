@@ -1,5 +1,6 @@
 """bfloat16 beside float32 and PyTorch, on real images of mixed sizes, with their loading."""
 
+import gc
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -139,7 +140,7 @@ def bench_test(network: str, options: Options) -> Figures:
 
 
 def bench_gluon_train(name: str, options: Options) -> Figures:
-    """One update of a Gluon recipe. MLMSNet's is one update of each of its three stages."""
+    """One update of a Gluon recipe. MLMSNet's three stages are timed one by one."""
     recipe = GLUON_RECIPES[name]
     model, _, size = name.partition("-")
     settings = [*data_settings(recipe, options.data), "TRAIN.BATCH_PARTS=1"]
@@ -148,17 +149,17 @@ def bench_gluon_train(name: str, options: Options) -> Figures:
     epochs = [0]
     if model == "saliency":
         epochs += np.cumsum(load_config(recipe).TRAIN.STAGE_EPOCHS[:2]).tolist()
-
-    def training(precision: str) -> Callable[[], object]:
-        stages = [Training(recipe, [*settings, f"precision={precision}"], e) for e in epochs]
-
-        def update() -> None:
-            for stage in stages:
-                stage()
-
-        return update
-
-    return race(options.rounds, ours=training("bfloat16"), float32=training("float32"))
+    figures = {}
+    for stage, epoch in enumerate(epochs, 1):
+        ours = Training(recipe, [*settings, "precision=bfloat16"], epoch)
+        float32 = Training(recipe, [*settings, "precision=float32"], epoch)
+        timed = race(options.rounds, ours=ours, float32=float32)
+        prefix = f"stage {stage}, " if len(epochs) > 1 else ""
+        figures |= {prefix + key: value for key, value in timed.items()}
+        # The next stage needs their memory.
+        del ours, float32
+        gc.collect()
+    return figures
 
 
 def bench_gradients(options: Options) -> Figures:
