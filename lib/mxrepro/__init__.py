@@ -5,15 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mxrepro.api import load
+    from mxrepro.api.library import export, test, train
 
 __version__ = "0.3.0"
-__all__ = ["load"]
+__all__ = ["export", "load", "test", "train"]
 
 
 def __getattr__(name: str) -> Any:
     # Lazy, so that `mxrepro.core.metric` and the like bring in nothing else.
     if name == "load":
         return import_module("mxrepro.api").load
+    if name in __all__:
+        return getattr(import_module("mxrepro.api.library"), name)
     if name in ("config", "errors"):
         return import_module(f"mxrepro.{name}")
     raise AttributeError(f"module 'mxrepro' has no attribute {name!r}")

@@ -40,6 +40,7 @@ MODELS = {
     "pointgnn": Registration("PointGNN", {"pointgnn": None}),
     "saliency": Registration("MLMSNet", {"mlmsnet": None}),
 }
+EXPORT_FORMATS = ["onnx", "mxnet", *(k for model in MODELS.values() for k in model.export_formats)]
 
 
 def model_of(symbol: str) -> str | None:

@@ -12,7 +12,7 @@ from mxrepro.config import load_config
 from mxrepro.config.loading import flatten
 from mxrepro.config.schema import schemas
 from mxrepro.core import metric
-from mxrepro.export.plain_proposal import plain_proposals
+from mxrepro.exports.plain_proposal import plain_proposals
 from mxrepro.models.rfcn.model import RFCN
 from mxrepro.nms.nms import soft_nms
 from mxrepro.operator_py import proposal  # noqa: F401  Importing registers the operators.

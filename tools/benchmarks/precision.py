@@ -149,7 +149,7 @@ def bench_gluon_train(name: str, options: Options) -> Figures:
     epochs = [0]
     if model == "saliency":
         epochs += np.cumsum(load_config(recipe).TRAIN.STAGE_EPOCHS[:2]).tolist()
-    figures = {}
+    figures: Figures = {}
     for stage, epoch in enumerate(epochs, 1):
         ours = Training(recipe, [*settings, "precision=bfloat16"], epoch)
         float32 = Training(recipe, [*settings, "precision=float32"], epoch)

@@ -14,8 +14,8 @@ from mxrepro.api.exporting import export
 from mxrepro.api.predicting import Predictor, load, open_model
 from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.config import load_config
-from mxrepro.export.folder import write_manifest
-from mxrepro.export.onnx_form import quantise
+from mxrepro.exports.folder import write_manifest
+from mxrepro.exports.onnx_form import quantise
 from mxrepro.models.rfcn.pipeline import OUTPUTS
 from mxrepro.utils.memory import resident_bytes
 

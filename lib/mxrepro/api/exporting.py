@@ -18,7 +18,7 @@ from mxrepro.config.loading import nest
 from mxrepro.core.model import Model
 from mxrepro.core.pipeline import Runner
 from mxrepro.errors import ConfigError, RunError
-from mxrepro.export.folder import FILES, MANIFEST, Export, read_export, write_manifest
+from mxrepro.exports.folder import FILES, MANIFEST, Export, read_export, write_manifest
 from mxrepro.models import model_class
 from mxrepro.utils import runtime
 from mxrepro.utils.files import locked
@@ -95,7 +95,7 @@ def _write(
 ) -> None:
     from mxrepro.core.symbol_backend import folded
 
-    form = import_module(f"mxrepro.export.{kind}_form")
+    form = import_module(f"mxrepro.exports.{kind}_form")
     native = model.runner(runtime.devices("")[0], checkpoint)
     examples = [model.test_inputs(sample) for sample in model.examples()]
     expected = [native.forward(inputs) for inputs in examples]

@@ -1,29 +1,38 @@
 """A trained model, ready for inputs of one's own."""
 
 import logging
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from easydict import EasyDict
+from PIL.Image import Image
 
+from mxrepro.api.prediction_result import Result
 from mxrepro.checkpoint.choice import choose_checkpoint, find_run
 from mxrepro.checkpoint.file import Checkpoint, StoredModel, read_checkpoint
 from mxrepro.checkpoint.settings import fit_config, load_recipe, require_same_graph, stored_config
 from mxrepro.config import Overrides
 from mxrepro.config.loading import flatten, parse_overrides
 from mxrepro.core.pipeline import Pipeline, Runner
-from mxrepro.export.folder import Export, find_export
-from mxrepro.export.runners import export_runner
+from mxrepro.errors import ConfigError, DataError
+from mxrepro.exports.folder import Export, find_export
+from mxrepro.exports.runners import export_runner
 from mxrepro.models import model_class, pipeline_class
 from mxrepro.registry import MODELS, model_of
 from mxrepro.structures import Prediction
 from mxrepro.utils import runtime
 from mxrepro.utils.files import StrPath
+from mxrepro.utils.image_file import as_bgr, decode_image, pixels_of
+from mxrepro.utils.names import class_key
 from mxrepro.weights import tensorflow
 from mxrepro.weights.sources import read_weights
 
 logger = logging.getLogger(__name__)
+
+Source = StrPath | bytes | Image | np.ndarray
 
 
 class Predictor:
@@ -57,13 +66,57 @@ class Predictor:
         """The class names, the background first."""
         return self.model.classes
 
-    def predict(self, source: StrPath | np.ndarray, threshold: float = 0) -> Prediction:
-        """Return what scores more than `threshold` in a file or an array.
+    def predict(
+        self,
+        source: Source | Sequence[Source],
+        threshold: float = 0,
+        *,
+        classes: str | Sequence[str] | None = None,
+        rgb: bool = False,
+    ) -> Any:
+        """Return the `Result` of one input, or a list of them for a list.
 
-        An image is (H, W, 3) B, G, R pixels, and a scan (N, 4) points as in a `.bin` file.
+        It has what scores more than `threshold`, and is of one of the named `classes`.
+        An array is (H, W, 3) B, G, R pixels, or R, G, B if `rgb`, or a scan's (N, 4) points.
         """
-        sample = self.model.read(source if isinstance(source, np.ndarray) else Path(source))
-        return self.predict_sample(sample, threshold)
+        wanted = None if classes is None else self._known_classes(classes)
+        many = source if isinstance(source, list | tuple) else [source]
+        results = []
+        for one in many:
+            sample = self.model.read(self._readable(one, rgb))
+            prediction: Any = self.predict_sample(sample, threshold)
+            if wanted is not None and len(wanted) < len(self.classes) - 1:
+                prediction = prediction[np.array([n in wanted for n in prediction.names], bool)]
+            results.append(Result(prediction, sample, self.model))
+        return results if many is source else results[0]
+
+    def _known_classes(self, classes: str | Sequence[str]) -> set[str]:
+        own = {class_key(name): name for name in self.classes[1:]}
+        names = classes if isinstance(classes, list | tuple | set) else [classes]
+        keys = [class_key(str(name)) for name in names]
+        if not keys or not own.keys() >= set(keys):
+            known = ", ".join(own.values())
+            raise ConfigError(f"classes={classes!r}: give one or more of these names: {known}")
+        return {own[key] for key in keys}
+
+    def _readable(self, source: object, rgb: bool) -> Path | np.ndarray:
+        """Return the file or the array that the model's `read` takes."""
+        if isinstance(source, str | os.PathLike):
+            return Path(source)
+        takes_images = self.model.input_kind == "images"
+        if isinstance(source, np.ndarray):
+            # The result keeps the pixels, and a camera's loop writes over its array.
+            pixels = as_bgr(source) if takes_images else source
+            return (pixels[..., ::-1] if rgb and takes_images else pixels).copy()
+        if takes_images and isinstance(source, bytes | bytearray):
+            return decode_image(bytes(source))
+        if takes_images and isinstance(source, Image):
+            return pixels_of(source)
+        kinds = "a path, a file's bytes, a PIL image" if takes_images else "a path"
+        raise DataError(
+            f"cannot predict on a value of type {type(source).__name__}; "
+            f"give {kinds} or a NumPy array, or a list of them"
+        )
 
     def predict_sample(self, sample: Any, threshold: float = 0) -> Prediction:
         inputs = self.model.test_inputs(sample)

@@ -16,7 +16,7 @@ from mxrepro.checkpoint.run_folder import RunFolder
 from mxrepro.core.held_out import Coverage, HeldOutSet
 from mxrepro.core.tester import score_set
 from mxrepro.errors import ConfigError
-from mxrepro.export.folder import Export
+from mxrepro.exports.folder import Export
 from mxrepro.report.findings import Observer
 from mxrepro.report.findings_file import Findings, write_findings
 from mxrepro.report.page import require_replaceable, write_page

@@ -2,9 +2,11 @@
 
 import logging
 import pprint
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from easydict import EasyDict
 
@@ -16,6 +18,7 @@ from mxrepro.checkpoint.resume import replaced_checkpoints, resume_position, res
 from mxrepro.checkpoint.run_folder import CONFIG_FILE, Position, RunFolder
 from mxrepro.checkpoint.settings import fit_config
 from mxrepro.config import dump_config
+from mxrepro.core.callback import Callback
 from mxrepro.core.held_out import HeldOutSet
 from mxrepro.core.loader import TrainLoader
 from mxrepro.core.team import Team, join
@@ -61,6 +64,8 @@ def train(
     restart: bool = False,
     team: Team | None = None,
     own_gpus: slice = slice(None),
+    metrics: Sequence[Any] = (),
+    callbacks: Sequence[Callback] = (),
 ) -> Path:
     """Train as `cfg` says, and return the folder of the checkpoints.
 
@@ -89,6 +94,8 @@ def train(
         devices = runtime.devices(cfg.gpus)
         devices = devices[own_gpus] or devices[-1:]
         learner = model.learner(devices, start.weights, start.optimizer_state)
+        for metric in metrics:
+            learner.add_metric(metric)
         position = start.position
         training_data = start.training_data
         del start  # The learner has its own copy of the weights.
@@ -115,7 +122,7 @@ def train(
         validation = (
             Validation(sets.validation, model, devices, folder) if sets.validation else None
         )
-        Trainer(loader, learner, folder, position, training_data, validation).run()
+        Trainer(loader, learner, folder, position, training_data, validation, callbacks).run()
     return folder.path
 
 

@@ -108,13 +108,10 @@ def predict(args: Namespace) -> None:
 
 
 def export(args: Namespace) -> None:
-    from mxrepro.api import exporting, predicting
+    from mxrepro.api import library
 
-    if args.max_loss is not None and not args.int8:
-        raise ConfigError("--max-loss: is for --int8; add that, or leave it out")
-    cfg, checkpoint = predicting.open_model(args.model, args.cfg, args.set)
-    max_loss = 0.01 if args.int8 and args.max_loss is None else args.max_loss
-    exporting.export(cfg, checkpoint, args.format, Path(args.out), max_loss)
+    options = {"int8": args.int8, "max_loss": args.max_loss, "cfg": args.cfg, "overrides": args.set}
+    library.export(args.model, args.out, args.format, **options)
 
 
 def report(args: Namespace) -> None:

@@ -4,7 +4,7 @@ import argparse
 from typing import NoReturn
 
 from mxrepro import __version__
-from mxrepro.registry import MODELS
+from mxrepro.registry import EXPORT_FORMATS, MODELS
 
 # Each protocol's title, and what its --truth and --results are.
 _PROTOCOLS = {
@@ -140,8 +140,7 @@ def build_parser() -> argparse.ArgumentParser:
     export = command("export", "write a trained model for another program")
     export.add_argument("--model", required=True, help="a run's folder, or a weights file")
     _recipe(export, required=False)
-    own_formats = [kind for model in MODELS.values() for kind in model.export_formats]
-    export.add_argument("--format", required=True, choices=["onnx", "mxnet", *own_formats])
+    export.add_argument("--format", required=True, choices=EXPORT_FORMATS)
     export.add_argument("--int8", action="store_true", help="quantise ONNX on the recipe's data")
     export.add_argument("--max-loss", type=fraction, help="of the score, for --int8 (0.01)")
     export.add_argument("--out", required=True, help="folder to write to")

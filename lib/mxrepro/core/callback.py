@@ -1,10 +1,23 @@
-"""Progress lines during training."""
+"""Progress during training: its log lines, and what a user's callbacks are told."""
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 logger = logging.getLogger(__name__)
+
+
+class Progress(NamedTuple):
+    """`epoch` and `batch` count from 0. `metrics` has the means of the epoch so far."""
+
+    epoch: int
+    batch: int
+    lr: float
+    metrics: dict[str, float]
+
+
+Callback = Callable[[Progress], object]
 
 
 class Speedometer:

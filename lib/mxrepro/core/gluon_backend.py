@@ -178,6 +178,12 @@ class GluonLearner:
     def metrics(self) -> dict[str, float]:
         return {name: float(np.mean(values)) for name, values in self._losses.items()}
 
+    def add_metric(self, metric: mx.metric.EvalMetric) -> None:
+        raise ConfigError(
+            f"metrics: this model's training has no outputs for {metric.name} to read; "
+            "leave it out, and read the losses in a callback"
+        )
+
     def reset_metrics(self) -> None:
         self._losses.clear()
 

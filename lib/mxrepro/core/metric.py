@@ -7,13 +7,13 @@ Each value is `sum_metric / num_inst`, over the anchors or RoIs whose label is n
 
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeAlias
 
 import mxnet as mx
 import numpy as np
 
-Array = mx.nd.NDArray | np.ndarray
-OneOrMany = Array | Sequence[Array | None] | None
+Array: TypeAlias = mx.nd.NDArray | np.ndarray
+OneOrMany: TypeAlias = Array | Sequence[Array | None] | None
 
 _END_TO_END = SimpleNamespace(TRAIN=SimpleNamespace(END2END=True, ENABLE_OHEM=False))
 

@@ -47,6 +47,9 @@ class Learner(Protocol):
 
     def reset_metrics(self) -> None: ...
 
+    def add_metric(self, metric: Any) -> None:
+        """Update a user's EvalMetric with the labels and outputs that the model's own get."""
+
     def weights(self) -> Arrays:
         """Return the weights. Like those of `state`, the arrays may change at the next step."""
 

@@ -209,6 +209,9 @@ class SymbolLearner:
     def metrics(self) -> dict[str, float]:
         return dict(self._metric.get_name_value())
 
+    def add_metric(self, metric: mx.metric.EvalMetric) -> None:
+        self._metric = mx.metric.CompositeEvalMetric([self._metric, metric])
+
     def reset_metrics(self) -> None:
         self._metric.reset()
 

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from mxrepro.checkpoint.file import Checkpoint, Record, TrainingData
 from mxrepro.checkpoint.run_folder import Position, RunFolder
-from mxrepro.core.callback import Speedometer
+from mxrepro.core.callback import Callback, Progress, Speedometer
 from mxrepro.core.history import History
 from mxrepro.core.loader import TrainLoader
 from mxrepro.core.model import Learner
@@ -64,12 +64,14 @@ class Trainer:
         start: Position,
         training_data: TrainingData,
         validation: Validation | None,
+        callbacks: Sequence[Callback] = (),
     ) -> None:
         self.loader = loader
         self.learner = learner
         self.folder = folder
         self.training_data = training_data
         self.validation = validation
+        self.callbacks = callbacks
         self.model = loader.model
         self.cfg = loader.model.cfg
         self.schedule = make_schedule(self.cfg.TRAIN, loader.per_epoch, loader.per_update)
@@ -126,6 +128,8 @@ class Trainer:
                 stopping = team.add(len(signals)) > 0
                 if epoch_ended or save_is_due or stopping:
                     self._save()
+                for callback in self.callbacks:
+                    callback(Progress(epoch, batch, lr, self.learner.metrics()))
                 if stopping:
                     break
         # The other workers must hear of a late signal too, or they would wait for this one.

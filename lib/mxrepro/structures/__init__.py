@@ -44,11 +44,13 @@ class Boxes:
     def names(self) -> list[str]:
         return [self.classes[label] for label in self.labels]
 
+    def __getitem__(self, rows: np.ndarray) -> "Boxes":
+        points = None if self.points is None else self.points[rows]
+        return Boxes(self.xyxy[rows], self.labels[rows], self.scores[rows], self.classes, points)
+
     def above(self, threshold: float) -> "Boxes":
         """Return the detections that score more than `threshold`."""
-        keep = self.scores > threshold
-        points = None if self.points is None else self.points[keep]
-        return Boxes(self.xyxy[keep], self.labels[keep], self.scores[keep], self.classes, points)
+        return self[self.scores > threshold]
 
     def to_dict(self) -> dict[str, Any]:
         rows = zip(self.names, self.scores.tolist(), self.xyxy.tolist(), strict=True)

@@ -4,6 +4,7 @@ Pillow reads them because it gives the size before decoding and reports a file
 that is cut short, which OpenCV fills with grey.
 """
 
+import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,12 +45,14 @@ class Header(NamedTuple):
 
 
 @contextmanager
-def _opened(path: StrPath) -> Iterator[Image.Image]:
+def _opened(path: StrPath, content: bytes | None = None) -> Iterator[Image.Image]:
+    """Open a file, or else its `content`, which `path` then only names."""
     # Our limit is above the size at which Pillow warns, and below that at which it refuses.
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
     too_large = f"{path}: more than the limit of {MAX_PIXELS:,} pixels; scale it down or tile it"
+    file = open_regular(path) if content is None else io.BytesIO(content)
     try:
-        with open_regular(path) as file, Image.open(file, formats=_FORMATS) as image:
+        with file, Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise DataError(too_large)
             if image.mode in ("I", "F"):
@@ -90,13 +93,28 @@ def verify_image(path: StrPath) -> None:
 def read_image(path: StrPath, upright: bool = True) -> np.ndarray:
     """Return (H, W, 3) uint8 B, G, R pixels, turned as EXIF says if `upright`."""
     with _opened(path) as image:
-        if upright and (orientation := _orientation(image)) != 1:
-            image = image.transpose(_TURNS[orientation])
-        if image.mode.startswith("I;16"):
-            return as_bgr(np.asarray(image).astype(np.uint16))
-        image.info.pop("transparency", None)
-        pixels = bytearray(image.convert("RGB").tobytes("raw", "BGR"))
-        return np.frombuffer(pixels, np.uint8).reshape(image.height, image.width, 3)
+        return pixels_of(image, upright)
+
+
+def decode_image(content: bytes) -> np.ndarray:
+    """`read_image` for a file's content."""
+    with _opened(f"{len(content):,} bytes", content) as image:
+        return pixels_of(image)
+
+
+def pixels_of(image: Image.Image, upright: bool = True) -> np.ndarray:
+    """`read_image` for an image of Pillow's, which is left as it is."""
+    if image.mode in ("I", "F"):
+        raise DataError(f"mode {image.mode}: 32-bit pixels have no fixed range; convert it to RGB")
+    if upright and (orientation := _orientation(image)) != 1:
+        image = image.transpose(_TURNS[orientation])
+    if image.mode.startswith("I;16"):
+        return as_bgr(np.asarray(image).astype(np.uint16))
+    if "transparency" in image.info:
+        image = image.copy()
+        del image.info["transparency"]
+    pixels = bytearray(image.convert("RGB").tobytes("raw", "BGR"))
+    return np.frombuffer(pixels, np.uint8).reshape(image.height, image.width, 3)
 
 
 def load_image(path: StrPath) -> Image.Image:
@@ -112,10 +130,10 @@ def load_image(path: StrPath) -> Image.Image:
 def write_image(path: Path, image: Image.Image) -> None:
     """Write a `.jpg` or `.png` file, making its folder."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    if path.suffix != ".png":
+    if path.suffix.lower() != ".png":
         image.thumbnail((65_500, 65_500))  # The most that JPEG can hold.
     with atomic_write(path) as file:
-        image.save(file, "PNG" if path.suffix == ".png" else "JPEG", quality=92)
+        image.save(file, "PNG" if path.suffix.lower() == ".png" else "JPEG", quality=92)
 
 
 def as_bgr(pixels: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ from mxrepro.core.symbol_backend import SymbolLearner, SymbolRunner
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.dataset.synthetic.shapes import write_demo_shapes
 from mxrepro.errors import ConfigError, DataError
-from mxrepro.export.plain_proposal import with_plain_proposals
+from mxrepro.exports.plain_proposal import with_plain_proposals
 from mxrepro.models.rfcn.convert import first_weights
 from mxrepro.models.rfcn.inputs import anchor_targets, sparse_shard, training_inputs
 from mxrepro.models.rfcn.pipeline import OFFSETS, OUTPUTS, RFCNPipeline

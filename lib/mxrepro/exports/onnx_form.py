@@ -10,9 +10,9 @@ import onnx
 import onnxruntime
 
 from mxrepro.core.pipeline import Runner
-from mxrepro.export import onnx_winograd
-from mxrepro.export.folder import FILES, Export
-from mxrepro.export.to_onnx import to_onnx
+from mxrepro.exports import onnx_winograd
+from mxrepro.exports.folder import FILES, Export
+from mxrepro.exports.to_onnx import to_onnx
 from mxrepro.structures import Arrays
 from mxrepro.utils import runtime
 from mxrepro.utils.files import atomic_write

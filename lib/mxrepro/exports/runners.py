@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mxrepro.core.pipeline import Pipeline, Runner
-from mxrepro.export.folder import Export
+from mxrepro.exports.folder import Export
 from mxrepro.structures import Arrays
 
 
@@ -22,10 +22,10 @@ class PlainRunner(Runner):
 def export_runner(export: Export, pipeline: Pipeline, device: Any) -> Runner:
     """`device` is an MXNet context. An ONNX export needs none, and runs on the CPU."""
     if export.kind == "onnx":
-        from mxrepro.export.onnx_form import OnnxRunner
+        from mxrepro.exports.onnx_form import OnnxRunner
 
         return pipeline.sample_runner(PlainRunner(pipeline, OnnxRunner(export)))
-    from mxrepro.export.mxnet_form import open_runner
+    from mxrepro.exports.mxnet_form import open_runner
 
     typical = {}
     precision = "float32"

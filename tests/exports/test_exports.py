@@ -15,7 +15,7 @@ from mxrepro.api import exporting, quantising
 from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.config import load_config
 from mxrepro.dataset import open_set
-from mxrepro.export import operators, to_onnx
+from mxrepro.exports import operators, to_onnx
 from mxrepro.models import model_class
 from tests.helpers import ROOT, noise, sets, write
 

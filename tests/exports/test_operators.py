@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mxrepro.errors import ConfigError
-from mxrepro.export import onnx_winograd
-from mxrepro.export.plain_proposal import plain_proposals
-from mxrepro.export.to_onnx import to_onnx
+from mxrepro.exports import onnx_winograd
+from mxrepro.exports.plain_proposal import plain_proposals
+from mxrepro.exports.to_onnx import to_onnx
 from mxrepro.models.pointgnn.graph import Edges
 from mxrepro.models.pointgnn.tables import edge_tables
 from mxrepro.operator_py.proposal import Proposal

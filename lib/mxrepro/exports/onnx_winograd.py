@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from mxrepro.export.builder import Builder, Value
+from mxrepro.exports.builder import Builder, Value
 from mxrepro.utils.winograd_matrices import A, B, G
 
 _MARK = "Large enough for Winograd's method"

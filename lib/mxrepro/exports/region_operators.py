@@ -5,8 +5,8 @@ Each is for one image, and follows its namesake in `operator_py`, where the rule
 
 import numpy as np
 
-from mxrepro.export.builder import Builder, Value
-from mxrepro.export.operators import Attributes, Converter
+from mxrepro.exports.builder import Builder, Value
+from mxrepro.exports.operators import Attributes, Converter
 
 
 def _box_nms(g: Builder, a: Attributes, rows: Value) -> Value:

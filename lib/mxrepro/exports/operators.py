@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mxrepro.export.builder import END, Builder, Value
+from mxrepro.exports.builder import END, Builder, Value
 
 Attributes = Mapping[str, Any]
 Converter = Callable[..., Value | list[Value]]

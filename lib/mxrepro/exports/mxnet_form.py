@@ -6,7 +6,7 @@ import mxnet as mx
 from mxnet.symbol import Symbol
 
 from mxrepro.core.symbol_backend import SymbolRunner
-from mxrepro.export.folder import FILES, Export
+from mxrepro.exports.folder import FILES, Export
 from mxrepro.structures import Arrays, Shapes
 from mxrepro.utils.files import write_text
 from mxrepro.utils.params_file import read_params, write_params

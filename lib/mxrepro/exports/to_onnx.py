@@ -12,8 +12,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from mxrepro.errors import ConfigError
-from mxrepro.export import operators, region_operators
-from mxrepro.export.builder import Builder, Value
+from mxrepro.exports import operators, region_operators
+from mxrepro.exports.builder import Builder, Value
 from mxrepro.structures import Arrays
 
 OPSET, IR_VERSION = 18, 8

@@ -1,0 +1,75 @@
+"""`mxrepro.train`, `mxrepro.test` and `mxrepro.export`: the commands' jobs, from Python."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mxrepro.api.predicting import open_model
+from mxrepro.checkpoint.settings import load_recipe
+from mxrepro.config import Overrides
+from mxrepro.core.callback import Callback
+from mxrepro.errors import ConfigError
+from mxrepro.registry import EXPORT_FORMATS
+from mxrepro.structures import Scores
+from mxrepro.utils.files import StrPath
+
+if TYPE_CHECKING:
+    from mxnet.metric import EvalMetric
+
+DEFAULT_MAX_LOSS = 0.01
+
+
+def train(
+    recipe: StrPath,
+    overrides: Overrides = None,
+    *,
+    resume: bool = False,
+    restart: bool = False,
+    metrics: Sequence["EvalMetric"] = (),
+    callbacks: Sequence[Callback] = (),
+) -> Path:
+    """Train a YAML file or a shipped `<model>/<name>`, and return the run's folder.
+
+    The further `metrics` are logged with the model's own. `callbacks` are called after each update.
+    """
+    from mxrepro.api import training
+
+    cfg = load_recipe(recipe, overrides)
+    return training.train(cfg, resume, restart, metrics=metrics, callbacks=callbacks)
+
+
+def test(run: StrPath, cfg: StrPath | None = None, overrides: Overrides = None) -> Scores:
+    """Score whatever `load` takes on its test set. Write the results and the report."""
+    from mxrepro.api import testing
+
+    return testing.evaluate(*open_model(run, cfg, overrides))
+
+
+test.__test__ = False  # type: ignore[attr-defined]  # pytest must not collect it in a user's file.
+
+
+def export(
+    run: StrPath,
+    out: StrPath,
+    format: str = "onnx",
+    *,
+    int8: bool = False,
+    max_loss: float | None = None,
+    cfg: StrPath | None = None,
+    overrides: Overrides = None,
+) -> Path:
+    """Write a model for other programs into the folder `out`, and return that.
+
+    `int8` quantises ONNX, which may cost `max_loss` of the headline score.
+    """
+    from mxrepro.api import exporting
+
+    if format not in EXPORT_FORMATS:
+        raise ConfigError(f"format={format!r}: choose one of {', '.join(EXPORT_FORMATS)}")
+    if max_loss is not None and not int8:
+        raise ConfigError("--max-loss: is for --int8; add that, or leave it out")
+    if int8 and max_loss is None:
+        max_loss = DEFAULT_MAX_LOSS
+    folder = Path(out).expanduser()
+    exporting.export(*open_model(run, cfg, overrides), format, folder, max_loss)
+    return folder
