@@ -10,7 +10,7 @@ from easydict import EasyDict
 
 from mxrepro import __version__
 from mxrepro.api.testing import require_testable
-from mxrepro.api.training import _pretrained_on, require_schedule
+from mxrepro.api.training import pretrained_on, require_schedule
 from mxrepro.checkpoint.file import Checkpoint, TrainingData
 from mxrepro.checkpoint.fingerprints import distinct_images
 from mxrepro.core.held_out import HeldOutSet
@@ -107,7 +107,7 @@ def check(cfg: EasyDict | None) -> None:
 
     def check_validation_is_unseen() -> None:
         trained_on = [*training, *model_class(cfg.symbol).side_sets(cfg)]
-        seen = TrainingData(distinct_images(trained_on), earlier=_pretrained_on(cfg))
+        seen = TrainingData(distinct_images(trained_on), earlier=pretrained_on(cfg))
         HeldOutSet(cfg, cfg.dataset.val_image_set).require_fair(cfg, seen)
 
     training_names = IMDB.split_sets(cfg.dataset.image_set)

@@ -171,11 +171,11 @@ def _check_held_out_sets(cfg: EasyDict, sets: _Sets, training_data: TrainingData
 def _new_run(cfg: EasyDict, sets: _Sets, team: Team) -> _Start:
     model, arrays = model_class(cfg.symbol).start(cfg, sets.training)
     loader = TrainLoader(model, model.train_entries(sets.training), team)
-    training_data = TrainingData(sets.images, earlier=_pretrained_on(cfg) - sets.images)
+    training_data = TrainingData(sets.images, earlier=pretrained_on(cfg) - sets.images)
     return _Start(loader, Checkpoint(Path(cfg.name), arrays, None), {}, Position(), training_data)
 
 
-def _pretrained_on(cfg: EasyDict) -> frozenset[bytes]:
+def pretrained_on(cfg: EasyDict) -> frozenset[bytes]:
     """Return the images that the starting weights were trained on, if they record them."""
     network = cfg.get("network", {})
     name = network.get("pretrained", "")
