@@ -8,7 +8,7 @@ import numba
 import numpy as np
 
 from mxrepro.operator_py.base import NumpyOperator, Shape, as_numpy
-from mxrepro.utils.matmul import one_blas_thread
+from mxrepro.utils.packed_matmul import LANES, multiply_into, pack
 from mxrepro.utils.parallel import split_over_cores
 from mxrepro.utils.winograd_matrices import A, B, G
 
@@ -16,9 +16,9 @@ _TILES_AT_ONCE = 192
 
 
 def transformed_kernels(weight: np.ndarray) -> np.ndarray:
-    """Return (out, in, 3, 3) weights as the operator's (36, in, out) `kernels`."""
+    """Return (out, in, 3, 3) weights as the operator's `kernels`."""
     flat = np.kron(G, G).astype(np.float32) @ weight.reshape(-1, 9).T
-    return np.ascontiguousarray(flat.reshape(36, *weight.shape[:2]).swapaxes(1, 2))
+    return pack(flat.reshape(36, *weight.shape[:2]))
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"contract"}, inline="always")
@@ -101,7 +101,7 @@ def _multiply(
         products.reshape(36, -1, products.shape[4]),
     )
     for n in range(36 * part // parts, 36 * (part + 1) // parts):
-        np.dot(left[n], kernels[n], out[n])
+        multiply_into(left[n], kernels[n], out[n])
 
 
 def convolve(
@@ -113,7 +113,7 @@ def convolve(
     for top in range(0, rows, at_once):
         tiles = 6, 6, min(at_once, rows - top), columns
         patches = np.empty((*tiles, len(x)), np.float32)
-        products = np.empty((*tiles, kernels.shape[2]), np.float32)
+        products = np.empty((*tiles, kernels.shape[1] * LANES), np.float32)
         split_over_cores(partial(_to_patches, x, top, patches))
         split_over_cores(partial(_multiply, patches, kernels, products))
         split_over_cores(partial(_from_products, products, top, bias, np.float32(slope), y))
@@ -164,6 +164,5 @@ class _InPlace(mx.operator.CustomOp):
 
     def forward(self, is_train: bool, req: Any, in_data: Any, out_data: Any, aux: Any) -> None:
         data, kernels, bias, out = map(as_numpy, [*in_data, *out_data])
-        with one_blas_thread():
-            for x, y in zip(data, out, strict=True):
-                self.convolve(x, kernels, bias, self.slope, y)
+        for x, y in zip(data, out, strict=True):
+            self.convolve(x, kernels, bias, self.slope, y)
