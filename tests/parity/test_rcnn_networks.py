@@ -6,6 +6,8 @@ from pathlib import Path
 import mxnet as mx
 import numpy as np
 import pytest
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 import mxrepro
 from mxrepro.api.exporting import export
@@ -172,8 +174,11 @@ def test_plain_training_graph(net):
         order = recorded_order = slice(None)
     else:
         close(rpn_prob, net.train["rpn_cls_prob"])
-        # Both programs shuffle the sampled RoIs, so the rows are compared in sorted order.
-        order, recorded_order = prob[0, :, 0].argsort(), net.train["cls_prob"][0, :, 0].argsort()
+        # Both programs shuffle the sampled RoIs, so the rows are paired one to one.
+        # Two RoIs that round to the same cells have equal scores, and differ only in the box loss.
+        recorded_rows = np.hstack([net.train["cls_prob"][0], net.train["bbox_loss"][0]])
+        distances = cdist(np.hstack([prob[0], box[0]]), recorded_rows)
+        order, recorded_order = linear_sum_assignment(distances)
         close(labels[0, order], net.train["rcnn_label"][recorded_order], 0)
     close(prob[0, order], net.train["cls_prob"][0, recorded_order])
     close(box[0, order], net.train["bbox_loss"][0, recorded_order])
