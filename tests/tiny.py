@@ -83,9 +83,10 @@ class Started:
             self.model.train_entries(sets),
         )
 
-    def shard(self, seed=0, epoch=0):
+    def shard(self, seed=0, epoch=0, draw=0):
         entries = self.entries[2 * seed : 2 * seed + 2]
-        return self.model.train_inputs(entries, Step(0, epoch, 100), np.random.RandomState(seed))
+        rng = np.random.RandomState(seed + 100 * draw)
+        return self.model.train_inputs(entries, Step(0, epoch, 100), rng)
 
     def learner(self, devices=1):
         return self.model.learner([mx.cpu(n) for n in range(devices)], self.weights, {})

@@ -140,8 +140,9 @@ def test_each_gluon_models_losses_and_outputs_stay_close(generated, tmp_path, mo
     for precision in ("bfloat16", "float32"):
         started = Started(gluon_recipe(tmp_path, generated, model, precision=precision))
         learner = started.learner(devices=2)
-        for epoch in range(3):
-            learner.step([started.shard(seed, epoch) for seed in range(2)], 0)
+        # On random weights, one batch's loss over a few boxes moves by 5% either way.
+        for draw in range(18):
+            learner.step([started.shard(seed, draw // 6, draw) for seed in range(2)], 0)
         losses.append(learner.metrics())
         entry = started.entries[0]
         inputs = started.model.test_inputs(entry.imdb[entry.sample])
