@@ -65,7 +65,8 @@ def lay_out_files(page, folder, shared, run):
     for name, target in links.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).symlink_to(shared / target)
-    (folder / "experiments").symlink_to(ROOT / "experiments")
+    for name in ("experiments", "tools"):
+        (folder / name).symlink_to(ROOT / name)
     write_words(folder / "data/icdar2015", {"train": 4, "test": 2})
     if page.stem == "saliency":
         write_blobs(folder / "photos", {"train": 8, "test": 2})
@@ -96,6 +97,8 @@ def test_page(page, shared, run, tmp_path, monkeypatch):
         program, *words = shlex.split(line)
         if "train" in words[0]:
             words += FLAGS.get(page.stem, SHORT)
+        if "--count" in words:
+            words += ["--count", "2"]
         if program == "mxrepro":
             assert (result := run(*words)).status == 0, (line, result.err)
         else:
