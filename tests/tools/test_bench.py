@@ -35,5 +35,11 @@ LONG += [name for name in bench.BFLOAT16 if name != "bf16-test"]
 def test_each_benchmark_runs(name, request):
     data = request.getfixturevalue("shared") if name in bench.NEED_DATA else None
     figures = bench.BENCHES[name](Options(1, SMALL.get(name, RFCN), data))
-    headlines = {"speed-up", "stage 1, speed-up", "peak GB", "int8 ratio", "random, batch, bfloat16"}
+    headlines = {
+        "speed-up",
+        "stage 1, speed-up",
+        "peak GB",
+        "int8 ratio",
+        "random, batch, bfloat16",
+    }
     assert headlines & figures.keys() and min(figures.values()) > 0
