@@ -1,20 +1,18 @@
 """Writing results files without losing a user's file of the same name."""
 
-import hashlib
 import logging
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from mxrepro.utils.files import write_text
+from mxrepro.utils.files import digest, write_text, written_record
 
 logger = logging.getLogger(__name__)
 
 
 def _digest(path: Path) -> str:
-    return hashlib.sha256(os.fsencode(path.name) + b"\0" + path.read_bytes()).hexdigest()
+    return digest(path.name, path.read_bytes())
 
 
 @contextmanager
@@ -22,11 +20,9 @@ def keeping_users_files(out_dir: Path, paths: Iterable[Path]) -> Iterator[None]:
     """Make way for `paths`, which the block writes in `out_dir/results`.
 
     A file there that we did not write, or that was edited since, gets the ending `.kept1`.
-    The record of what we wrote is the one that `replace_texts` keeps.
     """
     paths = list(paths)
-    record = out_dir / ".results.written"
-    ours = set(record.read_text().split()) if record.is_file() else set()
+    record, ours = written_record(out_dir / "results")
     for path in paths:
         if path.is_file() and _digest(path) not in ours:
             options = (path.with_name(f"{path.name}.kept{number}") for number in count(1))

@@ -103,6 +103,17 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
+def written_record(folder: Path) -> tuple[Path, set[str]]:
+    """Return the file that records what we wrote in `folder`, and the digests that it holds."""
+    record = folder.with_name(f".{folder.name}.written")
+    return record, set(record.read_text().split()) if record.is_file() else set()
+
+
+def digest(name: str, content: bytes) -> str:
+    """Return a file's entry in a `written_record`."""
+    return hashlib.sha256(os.fsencode(name) + b"\0" + content).hexdigest()
+
+
 def replace_texts(folder: Path, texts: Mapping[str, str]) -> None:
     """Write `texts` into `folder` by file name, in place of those that the last call wrote.
 
@@ -110,12 +121,7 @@ def replace_texts(folder: Path, texts: Mapping[str, str]) -> None:
     that has been edited since.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    record = folder.with_name(f".{folder.name}.written")
-    earlier = set(record.read_text().split()) if record.is_file() else set()
-
-    def digest(name: str, content: bytes) -> str:
-        return hashlib.sha256(os.fsencode(name) + b"\0" + content).hexdigest()
-
+    record, earlier = written_record(folder)
     for path in folder.iterdir():
         small = path.is_file() and path.stat().st_size < 64 * MEGABYTE
         if path.name not in texts and small and digest(path.name, path.read_bytes()) in earlier:
