@@ -1,7 +1,10 @@
 """Vision papers reproduced on MXNet, run from experiment YAMLs."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from mxrepro.mxnet_import import BeforeMXNet
 
 if TYPE_CHECKING:
     from mxrepro.api import load
@@ -9,6 +12,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.3.0"
 __all__ = ["export", "load", "test", "train"]
+
+sys.meta_path.insert(0, BeforeMXNet)
 
 
 def __getattr__(name: str) -> Any:
