@@ -89,6 +89,40 @@ def test_each_stage_changes_its_layers_and_no_others(start):
         assert changed == matching(run, *STAGES[epoch % 3])
 
 
+def test_joint_training_changes_all_layers_on_the_stages_losses(start):
+    staged, joint = (start(TRAIN__DROPOUT=0, TRAIN__JOINT=joint) for joint in (False, True))
+    shard = joint.shard(epoch=1)
+    assert (len(shard["data"]), len(shard["edge_data"])) == (2, 1)
+    apart = staged.learner()
+    for stage in (0, 1):
+        apart.gradients([shard | {"phase": np.array(stage)}])
+    learner = joint.learner()
+    before = learner.weights()
+    learner.step([shard], 1e-3)
+    assert learner.metrics() == pytest.approx(apart.metrics(), rel=1e-5)
+    assert all((value != before[key]).any() for key, value in learner.weights().items())
+
+
+def test_a_resnet_gives_maps_of_half_the_size():
+    network = MutualNetwork(MLMSNet(load_config("saliency/resnet34_duts_cpu")).cfg)
+    maps = mx.sym.Group(network.all_maps(mx.sym.var("data")))
+    sides = [shape[-1] for shape in maps.infer_shape(data=(1, 3, 256, 256))[1]]
+    assert sides == [128, 64, 32, 16, 8, 4, 8, 16, 32, 64, 128]
+
+
+def test_the_iou_loss_by_hand():
+    """Every probability is 1/2. Of n pixels, the mask has n in one image and none in the other."""
+    sides = [2, 4, 8, 16, 32]
+    masks = np.stack([np.ones((1, 32, 32), "f"), np.zeros((1, 32, 32), "f")])
+    losses = decoder_losses([mx.nd.zeros((2, 1, n, n)) for n in sides], {"mask": masks}, 3)
+
+    def mean_loss(n):
+        return 1 - ((n / 2 + 1) / (n + 1) + 1 / (n / 2 + 1)) / 2
+
+    expected = 3 * (0.5 * mean_loss(4) + 0.5 * mean_loss(64) + mean_loss(1024))
+    assert losses["IoULoss"].asscalar() == pytest.approx(expected, rel=1e-5)
+
+
 def test_the_students_differ_and_mimicry_draws_them_together(start):
     run = start(TRAIN__LOSS_WEIGHTS=[0, 0, 1], TRAIN__DROPOUT=0)
     for block in range(6):

@@ -23,10 +23,10 @@ class VGG16(HybridBlock):
                 setattr(self, f"conv{block}_{layer}", conv)
                 before = channels
 
-    def blocks(self, x: mx.sym.Symbol, count: int = 5) -> list[list[mx.sym.Symbol]]:
-        """Return the output of each convolution in the first `count` blocks."""
+    def blocks(self, x: mx.sym.Symbol) -> list[list[mx.sym.Symbol]]:
+        """Return the output of each convolution in each of the five blocks."""
         maps = []
-        for block, depth in enumerate(DEPTHS[:count], 1):
+        for block, depth in enumerate(DEPTHS, 1):
             if block > 1:
                 x = halve(x)
             maps.append([x := getattr(self, f"conv{block}_{n + 1}")(x) for n in range(depth)])

@@ -5,20 +5,23 @@ dataset.dataset_path: {default: ./data/DUTS}
 dataset.edge_path: {default: '', type: text, doc: "A folder like BSDS500's, on which the edge modules train."}
 dataset.edge_set: {default: train, type: text, joined: +, doc: "Its sets, joined by `+`."}
 
-network.pretrained: {default: '', type: text, doc: "Starting weights: ImageNet's VGG-16 (a Hugging Face name, `gluoncv/vgg16` or a file), a trained MLMSNet, or `random`."}
+network.pretrained: {default: '', type: text, doc: "Starting weights: the backbone's ImageNet weights (a Hugging Face name, `gluoncv/<name>` or a file), a trained MLMSNet, or `random`."}
+network.BACKBONE: {default: vgg16, type: text, baked: true, doc: "`vgg16`, or an ImageNet network of GluonCV's, such as `resnet34_v1b`. With those, every map has half the size."}
 network.WIDTH: {default: 64, type: int, min: 1, max: 128, baked: true, doc: "Channels of VGG's first layer; all its layers scale with it. ImageNet weights need 64."}
 network.CHANNELS: {default: [128, 128, 256, 256, 512, 512], type: int, min: 9, max: 1024, items: 6, baked: true, doc: "Channels of each block's students, and of the decoder there."}
 network.KERNELS: {default: [3, 3, 5, 5, 5, 7], type: int, choices: [1, 3, 5, 7, 9], items: 6, baked: true, doc: Their kernel sizes.}
 network.STUDENTS: {default: 3, type: int, min: 1, max: 8, baked: true, doc: Students on each block. 1 switches mutual learning off.}
 network.EDGES: {default: auto, type: bool, words: [auto], baked: true, doc: "Edge modules on blocks 0 to 2. `auto` has them if there is a `dataset.edge_path`."}
 network.CONTOURS: {default: true, type: bool, baked: true, doc: "Blocks 0 to 2, D1 and D3 learn the foreground's contour. If false, they learn the mask."}
-SIZE: {default: 256, type: int, min: 32, max: 2048, doc: "Side of the square that an image is stretched to, a multiple of 32."}
+SIZE: {default: 256, type: int, min: 32, max: 2048, doc: "Side of the square that an image is stretched to, a multiple of 32 for VGG and of 64 for other backbones."}
 
 TRAIN.optimizer: {default: adam}
 TRAIN.STAGE_EPOCHS: {default: [10, 10, 10], type: int, min: 1, items: 3, doc: "Epochs of each stage in a cycle: the encoder on its own loss, the decoder, and the encoder on the decoder's loss."}
+TRAIN.JOINT: {default: false, type: bool, doc: "Train all layers at once on the sum of all losses, in the place of the stages. A batch then has one edge image."}
+TRAIN.IOU_WEIGHT: {default: 0, type: float, min: 0, doc: "Weight of a soft IoU loss on the decoder's masks, beside their cross-entropy."}
 TRAIN.LOSS_WEIGHTS: {default: [0.7, 0.2, 0.1], type: float, min: 0, items: 3, doc: "Weights of the students', the edge and the mimicry losses."}
 TRAIN.DECODER_LR_MULT: {default: 0.25, type: float, above: 0, doc: Learning rate multiplier of the decoder.}
-TRAIN.TRUNK_LR_MULT: {default: 1, type: float, min: 0, doc: Learning rate multiplier of VGG.}
+TRAIN.TRUNK_LR_MULT: {default: 1, type: float, min: 0, doc: Learning rate multiplier of the backbone.}
 TRAIN.DROPOUT: {default: 0.5, type: float, min: 0, max: 0.9, doc: Dropout on the students' features.}
 TRAIN.FLIP: {default: true, type: bool, doc: Mirror half of the images.}
 TRAIN.CROP: {default: 1, type: float, min: 0.1, max: 1, doc: Least share of each side that a random crop keeps.}

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import mxnet as mx
-import numpy as np
 
 from mxrepro.core.gluon_backend import Losses
 from mxrepro.structures import Arrays
@@ -18,20 +17,33 @@ _DECODER = (("mask", 0.5), ("contour", 0.5), ("mask", 0.5), ("contour", 0.5), ("
 Maps = Sequence[mx.nd.NDArray]
 
 
+def _target_like(logits: mx.nd.NDArray, name: str, shard: Arrays) -> mx.nd.NDArray:
+    """Return the target of that name at the size of the (B, C, S, S) `logits`."""
+    name = name if name in shard else "mask"
+    stride = shard[name].shape[2] // logits.shape[2]
+    # A thin line would fade away in a mean.
+    pooling = "avg" if name == "mask" else "max"
+    target = mx.nd.array(shard[name], logits.context)
+    return mx.nd.Pooling(target, kernel=(stride,) * 2, stride=(stride,) * 2, pool_type=pooling)
+
+
 def _entropy(maps: Maps, plan: Sequence[tuple[str, float]], shard: Arrays) -> mx.nd.NDArray:
     """Return the weighted sum, over maps and their channels, of the mean binary cross-entropy."""
     terms = []
     for logits, (name, weight) in zip(maps, plan, strict=True):
-        name = name if name in shard else "mask"
-        (count, channels, side, _), target = logits.shape, shard[name]
-        cells = target.reshape(count, 1, side, -1, side, target.shape[2] // side)
-        # A thin line would fade away in a mean.
-        small = mx.nd.array(
-            (np.mean if name == "mask" else np.max)(cells, axis=(3, 5)), logits.context
-        )
-        losses = mx.nd.Activation(logits, "softrelu") - mx.nd.broadcast_mul(logits, small)
-        terms.append(weight * channels * losses.mean())
+        target = _target_like(logits, name, shard)
+        losses = mx.nd.Activation(logits, "softrelu") - mx.nd.broadcast_mul(logits, target)
+        terms.append(weight * logits.shape[1] * losses.mean())
     return mx.nd.add_n(*terms)
+
+
+def _soft_iou_loss(logits: mx.nd.NDArray, shard: Arrays) -> mx.nd.NDArray:
+    """Return the mean of 1 - IoU over the images. A small object counts as much as a large one."""
+    predicted = logits.sigmoid()
+    mask = _target_like(logits, "mask", shard)
+    intersection = (predicted * mask).sum(axis=0, exclude=True)
+    union = (predicted + mask).sum(axis=0, exclude=True) - intersection
+    return (1 - (intersection + 1) / (union + 1)).mean()
 
 
 def encoder_losses(students: Maps, edges: Maps, shard: Arrays, weights: Sequence[float]) -> Losses:
@@ -46,5 +58,13 @@ def encoder_losses(students: Maps, edges: Maps, shard: Arrays, weights: Sequence
     return losses
 
 
-def decoder_losses(maps: Maps, shard: Arrays) -> Losses:
-    return {"DecoderLoss": _entropy(maps, _DECODER, shard)}
+def decoder_losses(maps: Maps, shard: Arrays, iou_weight: float = 0) -> Losses:
+    losses = {"DecoderLoss": _entropy(maps, _DECODER, shard)}
+    if iou_weight:
+        terms = [
+            weight * _soft_iou_loss(logits, shard)
+            for logits, (name, weight) in zip(maps, _DECODER, strict=True)
+            if name == "mask"
+        ]
+        losses["IoULoss"] = iou_weight * mx.nd.add_n(*terms)
+    return losses

@@ -1,8 +1,8 @@
 """MLMSNet as the engine sees it."""
 
 import logging
-import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ from easydict import EasyDict
 
 from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.core.first_weights import below, keep_what_fits, pretrained, random_arrays
-from mxrepro.core.gluon_backend import GluonLearner, GluonModel, Losses, Phase
-from mxrepro.core.gluon_blocks import Part, image_graph, shapes_of
+from mxrepro.core.gluon_backend import GluonLearner, GluonModel
+from mxrepro.core.gluon_blocks import image_graph, shapes_of
 from mxrepro.core.model import Entry, Graph, Model, Step
 from mxrepro.dataset.bsds500 import Bsds500
 from mxrepro.dataset.checking import require_labelled
@@ -22,22 +22,19 @@ from mxrepro.dataset.imdb import IMDB
 from mxrepro.dataset.synthetic.blobs import write_blobs
 from mxrepro.errors import ConfigError
 from mxrepro.models.saliency.inputs import edge_inputs, saliency_inputs
-from mxrepro.models.saliency.loss import decoder_losses, encoder_losses
 from mxrepro.models.saliency.network import EDGE_BLOCKS, MutualNetwork
+from mxrepro.models.saliency.phases import joint_phase, staged_phases
 from mxrepro.models.saliency.pipeline import STAGES, MLMSNetPipeline
 from mxrepro.structures import Arrays
 
 logger = logging.getLogger(__name__)
-
-QUICK = "saliency/vgg16_ecssd_quick"
-_EFFORT = 3.5  # Times √images, the updates in an epoch: 50 for the quick recipe's 200.
 
 
 class MLMSNet(MLMSNetPipeline, GluonModel):
     @classmethod
     def start(cls, cfg: EasyDict, train: Sequence[IMDB] = ()) -> tuple[Model, Arrays]:
         model, source = cls(cfg), pretrained(cfg)
-        if model.stage(cfg.TRAIN.end_epoch - 1) == 0:
+        if not cfg.TRAIN.JOINT and model.stage(cfg.TRAIN.end_epoch - 1) == 0:
             logger.warning(
                 "TRAIN.end_epoch %d ends in stage 1, where the decoder does not fit the encoder: "
                 "the maps will be poor; end after a later stage of TRAIN.STAGE_EPOCHS",
@@ -55,11 +52,6 @@ class MLMSNet(MLMSNetPipeline, GluonModel):
         elif source:
             arrays |= below("backbone", network.backbone.imagenet_arrays(source))
         return model, arrays
-
-    @classmethod
-    def suggest(cls, train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[str, Any]:
-        updates = math.ceil(_EFFORT * math.sqrt(sum(map(len, train))))
-        return {"base": QUICK, "dataset.edge_path": "", "TRAIN.epoch_updates": updates}
 
     @classmethod
     def demo_data(cls, out_dir: Path) -> dict[str, Any]:
@@ -83,55 +75,38 @@ class MLMSNet(MLMSNetPipeline, GluonModel):
         return self.train_entries(self.side_sets(self.cfg))
 
     def stage(self, epoch: int) -> int:
-        """Return 0, 1 or 2: the encoder alone, the decoder, or the encoder under the decoder."""
+        """Return 0, 1 or 2: the encoder alone, the decoder, or the encoder under the decoder.
+
+        Joint training has the one stage 0.
+        """
+        if self.cfg.TRAIN.JOINT:
+            return 0
         ends = np.cumsum(self.cfg.TRAIN.STAGE_EPOCHS)
         return int(np.searchsorted(ends, epoch % ends[-1], "right"))
 
     def train_inputs(
         self, entries: Sequence[Entry], step: Step, rng: np.random.RandomState
     ) -> Arrays:
-        stage, each = self.stage(step.epoch), []
+        stage = self.stage(step.epoch)
+        columns = defaultdict(list)
         for imdb, index, *_ in entries:
-            each.append(saliency_inputs(imdb[index], self.cfg, rng))
-            if stage == 0 and (edges := self._edge_entries):
-                partner = edges[(step.epoch * len(imdb) + index) % len(edges)]
-                each[-1] |= edge_inputs(partner.imdb[partner.sample], self.cfg, rng)
-        shard = {name: np.stack([one[name] for one in each]) for name in each[0]}
+            inputs = saliency_inputs(imdb[index], self.cfg, rng)
+            has_its_edges = self.cfg.TRAIN.JOINT and columns
+            if stage == 0 and self._edge_entries and not has_its_edges:
+                place = (step.epoch * len(imdb) + index) % len(self._edge_entries)
+                partner = self._edge_entries[place]
+                inputs |= edge_inputs(partner.imdb[partner.sample], self.cfg, rng)
+            for name, array in inputs.items():
+                columns[name].append(array)
+        shard = {name: np.stack(arrays) for name, arrays in columns.items()}
         return shard | {"phase": np.array(stage), "seed": np.array(rng.randint(1 << 31))}
 
     def learner(
         self, devices: Sequence[mx.Context], weights: Checkpoint, state: Arrays
     ) -> GluonLearner:
-        network, train = MutualNetwork(self.cfg), self.cfg.TRAIN
-        students = Part(network, network.student_maps)
-        edges = Part(network, network.edge_maps) if network.edge_fusion else None
-
-        def encoder_loss(shard: Arrays, device: mx.Context) -> Losses:
-            lines = edges(shard["edge_data"], device) if edges else []
-            maps = students(shard["data"], device)
-            return encoder_losses(maps, lines, shard, train.LOSS_WEIGHTS)
-
-        def encoder_rate(name: str) -> float:
-            if name.startswith("decoder."):
-                return 0
-            return train.TRUNK_LR_MULT if name.startswith("backbone.") else 1
-
-        def under_decoder(learning: bool) -> Phase:
-            # A graph for each stage, since the decoder's batch norm is frozen in one of them.
-            whole = Part(network, network.decoder_maps)
-
-            def rate(name: str) -> float:
-                if learning:
-                    return train.DECODER_LR_MULT * name.startswith("decoder.")
-                return encoder_rate(name) * (name in whole.names)
-
-            def loss(shard: Arrays, device: mx.Context) -> Losses:
-                return decoder_losses(whole(shard["data"], device), shard)
-
-            return Phase(loss, rate, [whole])
-
-        encoder = Phase(encoder_loss, encoder_rate, [students, edges] if edges else [students])
-        phases = [encoder, under_decoder(True), under_decoder(False)]
+        network = MutualNetwork(self.cfg)
+        train = self.cfg.TRAIN
+        phases = [joint_phase(network, train)] if train.JOINT else staged_phases(network, train)
         return GluonLearner(self.cfg, network, phases, devices, weights, state)
 
     def graph(self, weights: Checkpoint) -> Graph:

@@ -9,7 +9,9 @@ from mxnet.gluon import HybridBlock, nn
 from mxnet.symbol import Symbol
 
 from mxrepro.backbones.vgg import DEPTHS, VGG16, halve
+from mxrepro.backbones.zoo import Backbone
 
+BLOCKS = 6
 EDGE_BLOCKS = 3
 _EDGE_CHANNELS, _FED_CHANNELS = 21, 8
 
@@ -44,7 +46,7 @@ class Student(HybridBlock):
 
 
 class EdgeModule(HybridBlock):
-    """Reads all the convolutions of a block. `enlarge` takes its logit to the input's size."""
+    """Reads all the convolutions of a block. `enlarge` takes its logit to block 0's size."""
 
     def __init__(self, inputs: int, depth: int, stride: int) -> None:
         super().__init__()
@@ -57,7 +59,7 @@ class EdgeModule(HybridBlock):
 
 
 class Decoder(HybridBlock):
-    """Maps the six blocks' features to D0 to D4, at strides 16, 8, 4, 2 and 1."""
+    """Maps the six blocks' features to D0 to D4. D0 has the size of block 4, and D4 of block 0."""
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
@@ -88,48 +90,65 @@ class MutualNetwork(HybridBlock):
     def __init__(self, cfg: EasyDict) -> None:
         super().__init__()
         network = cfg.network
-        self.backbone = VGG16(network.WIDTH)
-        taps, fed = (
-            [*self.backbone.channels, self.backbone.channels[-1]],
-            EDGE_BLOCKS * network.EDGES,
-        )
-        sizes = enumerate(zip(taps, network.CHANNELS, network.KERNELS, strict=True))
-        self.students = _listed(
-            [
-                _listed(
-                    [Student(*own, n < fed, cfg.TRAIN.DROPOUT) for _ in range(network.STUDENTS)]
-                )
-                for n, own in sizes
-            ]
-        )
-        self.edges = _listed([EdgeModule(taps[n], DEPTHS[n], 2**n) for n in range(fed)])
-        self.edge_fusion = _conv(fed, 1, relu=False) if fed else None
+        if network.BACKBONE.lower() == "vgg16":
+            self.backbone = VGG16(network.WIDTH)
+            depths = DEPTHS
+        else:
+            self.backbone = Backbone(network.BACKBONE.lower(), (2, 4, 8, 16, 32), cfg.name)
+            depths = (1, 1, 1, 1, 1)
+        # Block 5 is block 4, pooled.
+        channels = [*self.backbone.channels, self.backbone.channels[-1]]
+        edge_blocks = EDGE_BLOCKS if network.EDGES else 0
+
+        self.students = nn.HybridSequential()
+        for block, sizes in enumerate(
+            zip(channels, network.CHANNELS, network.KERNELS, strict=True)
+        ):
+            fed = block < edge_blocks
+            students = [Student(*sizes, fed, cfg.TRAIN.DROPOUT) for _ in range(network.STUDENTS)]
+            self.students.add(_listed(students))
+        self.edges = _listed([EdgeModule(channels[n], depths[n], 2**n) for n in range(edge_blocks)])
+        self.edge_fusion = _conv(edge_blocks, 1, relu=False) if edge_blocks else None
         self.decoder = Decoder(network.CHANNELS)
 
-    def _student_inputs(self, x: Symbol) -> list[list[Symbol]]:
-        blocks = self.backbone.blocks(x)
+    def _blocks(self, x: Symbol) -> list[list[Symbol]]:
+        """Return the feature maps of each of the backbone's five blocks."""
+        if isinstance(self.backbone, VGG16):
+            return self.backbone.blocks(x)
+        return [[feature_map] for feature_map in self.backbone(x)]
+
+    def _student_features(self, x: Symbol) -> list[list[Symbol]]:
+        """Return the features of each student of each block."""
+        blocks = self._blocks(x)
         pooled = symbol.Pooling(halve(blocks[-1][-1]), kernel=(3, 3), pad=(1, 1), pool_type="avg")
         inputs = [*([maps[-1]] for maps in blocks), [pooled]]
         for own, module, maps in zip(inputs, self.edges, blocks, strict=False):
             own.append(module(*maps))
-        return inputs
+        return [
+            [student(*own) for student in students]
+            for students, own in zip(self.students, inputs, strict=True)
+        ]
+
+    def all_maps(self, x: Symbol) -> list[Symbol]:
+        """Return the six `student_maps` and then the five `decoder_maps`."""
+        features = self._student_features(x)
+        maps = []
+        for students, own in zip(self.students, features, strict=True):
+            logits = [student.head(one) for student, one in zip(students, own, strict=True)]
+            maps.append(symbol.concat(*logits))
+        return maps + self.decoder(*(own[0] for own in features))
 
     def student_maps(self, x: Symbol) -> list[Symbol]:
         """Return (B, students, H, W) for each block."""
-        blocks = zip(self.students, self._student_inputs(x), strict=True)
-        return [
-            symbol.concat(*(one.head(one(*own)) for one in students)) for students, own in blocks
-        ]
-
-    def edge_maps(self, x: Symbol) -> list[Symbol]:
-        """Return each edge module's map, and then their fusion at the input's size."""
-        assert self.edge_fusion
-        blocks = self.backbone.blocks(x, EDGE_BLOCKS)
-        logits = [module(*maps) for module, maps in zip(self.edges, blocks, strict=True)]
-        enlarged = (module.enlarge(own) for module, own in zip(self.edges, logits, strict=True))
-        return [*logits, self.edge_fusion(symbol.concat(*enlarged))]
+        return self.all_maps(x)[:BLOCKS]
 
     def decoder_maps(self, x: Symbol) -> list[Symbol]:
         """Return D0 to D4. Only each block's first student feeds the decoder."""
-        blocks = zip(self.students, self._student_inputs(x), strict=True)
-        return self.decoder(*(students[0](*own) for students, own in blocks))
+        return self.all_maps(x)[BLOCKS:]
+
+    def edge_maps(self, x: Symbol) -> list[Symbol]:
+        """Return each edge module's map, and then their fusion at the size of block 0."""
+        assert self.edge_fusion
+        logits = [module(*maps) for module, maps in zip(self.edges, self._blocks(x), strict=False)]
+        enlarged = (module.enlarge(own) for module, own in zip(self.edges, logits, strict=True))
+        return [*logits, self.edge_fusion(symbol.concat(*enlarged))]

@@ -28,8 +28,9 @@ class MLMSNetPipeline(Pipeline):
 
     def __init__(self, cfg: EasyDict, train: Sequence[IMDB] = ()) -> None:
         super().__init__(cfg)
-        if cfg.SIZE % 32:
-            raise ConfigError(f"{cfg.name}: SIZE is {cfg.SIZE}; give a multiple of 32")
+        stride = 32 if cfg.network.BACKBONE.lower() == "vgg16" else 64
+        if cfg.SIZE % stride:
+            raise ConfigError(f"{cfg.name}: SIZE is {cfg.SIZE}; give a multiple of {stride}")
         if cfg.network.EDGES == "auto":
             self.cfg.network.EDGES = bool(cfg.dataset.edge_path)
 
