@@ -297,3 +297,20 @@ def test_a_box_of_a_single_pixel_is_named(tmp_path):
     xml = voc_xml(("dog", (5, 7, 5, 7)), ("dog", (5, 7, 6, 8)))
     (warning,) = require_sound([open_folder(tmp_path, xml)])
     assert "a.xml: the box (5, 7, 5, 7) of 'dog' is a single pixel" in warning
+
+
+def test_a_devkit_as_published_has_the_shipped_lists(shared, tmp_path):
+    whole = shared / "VOCdevkit/VOC2007"
+    lists = {
+        name: (whole / f"ImageSets/Main/{name}.txt").read_text() for name in ("trainval", "val")
+    }
+    write(tmp_path / "VOC2007/ImageSets/Main/trainval.txt", lists["trainval"])
+    write(tmp_path / "VOC2007/JPEGImages/000005.jpg", noise())
+    held_out = PascalVOC("2007_minival", tmp_path, tmp_path)
+    rest = PascalVOC("2007_trainvalminusminival", tmp_path, tmp_path)
+    assert held_out.year == "2007" and len(held_out) == 1000
+    assert {*held_out.ids} < {*lists["val"].split()}
+    assert sorted(held_out.ids + rest.ids) == sorted(lists["trainval"].split())
+
+    write(tmp_path / "VOC2007/ImageSets/Main/minival.txt", "000005\n")
+    assert PascalVOC("2007_minival", tmp_path, tmp_path).ids == ["000005"]

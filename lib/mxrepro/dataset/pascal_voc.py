@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -114,6 +115,12 @@ def _year_of(listing: Path) -> str | None:
     return match[1] if match else None
 
 
+def _shipped_lists() -> dict[str, Path]:
+    """Return the lists of VOC2007 that our scores rest on, by set name. A devkit lacks them."""
+    folder = Path(str(resources.files("mxrepro.experiments")), "rfcn/lists")
+    return {f"2007_{path.stem}": path for path in folder.glob("*.txt")}
+
+
 class VocLayout(Layout):
     label_name = "XML file"
     label_suffixes = frozenset({".xml"})
@@ -131,7 +138,7 @@ class VocLayout(Layout):
                 del lists[path.stem.lower()]  # In a devkit, the year must be given.
             if year:
                 lists[f"{year}_{path.stem}".lower()] = path
-        return lists
+        return _shipped_lists() | lists if "2007_trainval" in lists else lists
 
 
 def _year_folder(devkit: Path, image_set: str) -> tuple[Path, str]:
@@ -141,6 +148,8 @@ def _year_folder(devkit: Path, image_set: str) -> tuple[Path, str]:
             year = _year_of(path)
             if year and f"{year}_{path.name}".lower() == f"{image_set}.txt".lower():
                 return devkit.joinpath(*path.parts[-3 - depth : -3]), year
+    if image_set.lower() in _shipped_lists():
+        return _year_folder(devkit, "2007_trainval")
     return devkit, ""
 
 
