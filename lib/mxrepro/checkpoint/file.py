@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from easydict import EasyDict
 
+from mxrepro.checkpoint import compact
 from mxrepro.errors import WeightsError
 from mxrepro.structures import Arrays, Shapes
 from mxrepro.utils.params_file import read_params, write_params
@@ -134,12 +135,15 @@ def adopted(path: Path, arrays: Arrays, cfg: EasyDict) -> Checkpoint:
 
 
 def write_checkpoint(path: Path, arrays: Arrays, record: Record) -> None:
+    """Write a `.params` file, or the compact form if `path` has its ending."""
     text = json.dumps({"format": FORMAT_VERSION, **record.to_json()})
-    write_params(path, {**arrays, RECORD_KEY: np.frombuffer(text.encode(), np.uint8)})
+    write = compact.write_compact if path.suffix.lower() == compact.SUFFIX else write_params
+    write(path, {**arrays, RECORD_KEY: np.frombuffer(text.encode(), np.uint8)})
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    arrays = read_params(path)
+    read = compact.read_compact if path.suffix.lower() == compact.SUFFIX else read_params
+    arrays = read(path)
     if RECORD_KEY not in arrays:
         return Checkpoint(path, arrays, None)
     try:
