@@ -10,12 +10,21 @@ flavor = os.environ.get("MXREPRO_FLAVOR") or "cpu"
 if flavor not in FLAVORS:
     raise SystemExit(f"MXREPRO_FLAVOR is {flavor!r}; give {' or '.join(FLAVORS)}")
 
-REQUIREMENTS = [
+# MXNet needs NumPy 1, which ends at Python 3.12. OpenCV 4.12 needs NumPy 2.
+WITH_MXNET = [
     f"{FLAVORS[flavor]}==1.9.1",
-    # MXNet fails to import with NumPy 1.24, and OpenCV 4.12 needs NumPy 2.
-    "numpy>=1.23.5,<1.24",
-    "opencv-python>=4.8,<4.12",
     "gluoncv==0.10.5.post0",
+    "opencv-python>=4.8,<4.12",
+]
+
+REQUIREMENTS = [
+    *(f"{package}; python_version < '3.13'" for package in WITH_MXNET),
+    # With NumPy 1.23, a user's own `import mxnet` works before mxrepro is imported too.
+    "numpy>=1.23.5,<1.24; python_version < '3.12'",
+    "numpy>=1.26,<2; python_version == '3.12'",
+    "setuptools>=69; python_version == '3.12'",  # It supplies distutils, which MXNet imports.
+    "numpy>=2.1; python_version >= '3.13'",
+    "opencv-python>=4.10.0.84; python_version >= '3.13'",
     "easydict>=1.13",
     "filelock>=3.12",
     "huggingface_hub>=0.23",
@@ -42,10 +51,8 @@ setup(
     package_dir={"": "lib", "mxrepro.experiments": "experiments"},
     package_data={
         "": ["*.yaml", "py.typed"],
-        "mxrepro.experiments": ["*/cfgs/*.yaml"],
+        "mxrepro.experiments": ["*/cfgs/*.yaml", "*/lists/*.txt", "*/trained/*"],
         "mxrepro.report": ["templates/*"],
     },
-    # Without the marker, pip on a newer Python tries to compile NumPy before it reads
-    # requires-python, and fails with an error about distutils.
-    install_requires=[f"{package}; python_version < '3.12'" for package in REQUIREMENTS],
+    install_requires=REQUIREMENTS,
 )

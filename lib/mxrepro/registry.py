@@ -1,6 +1,7 @@
 """Every model and every network, by name. The settings and the commands read this file.
 
-It holds names and not classes, so that using one model does not import the others' libraries.
+For our own it holds names and not classes, so that using one model does not import the others'
+libraries. `mxrepro.register` adds the classes of users.
 """
 
 from collections.abc import Mapping
@@ -17,8 +18,23 @@ class Registration(NamedTuple):
 
     class_name: str
     networks: Mapping[str, str | None]
+    network_base: str = ""  # A user's subclass of this class is one more network of the model.
     export_formats: tuple[str, ...] = ()
     other_recipe_folders: tuple[str, ...] = ()  # In `experiments/`, beside that of its own name.
+    authors_weights: str = ""  # Where they are published, for a model that we ship none of.
+
+
+class UserClass(NamedTuple):
+    """A registered network or model. It has the settings of `model`, which may be its own name."""
+
+    cls: Any
+    model: str
+    is_network: bool
+
+
+# By their names in lower case.
+USER_SYMBOLS: dict[str, UserClass] = {}
+USER_READERS: dict[str, Any] = {}
 
 
 def _two_stage(module: str, *kinds: str) -> dict[str, str | None]:
@@ -33,11 +49,19 @@ MODELS = {
         _two_stage("resnet_v1_101_rfcn", "rfcn", "rfcn_dcn")
         | _two_stage("resnet_v1_101_rcnn", "rcnn", "rcnn_dcn")
         | _two_stage("resnet_v1_101_fpn_rcnn", "fpn_rcnn", "fpn_dcn_rcnn"),
+        network_base="mxrepro.symbols.two_stage.TwoStageDetector",
         other_recipe_folders=("faster_rcnn", "fpn"),
     ),
-    "yolov3": Registration("YOLOv3", {"yolov3": None}, export_formats=("darknet",)),
+    "yolov3": Registration(
+        "YOLOv3",
+        {"yolov3": None},
+        export_formats=("darknet",),
+        authors_weights="https://pjreddie.com/darknet/yolo",
+    ),
     "pixellink": Registration("PixelLink", {"pixellink": None}),
-    "pointgnn": Registration("PointGNN", {"pointgnn": None}),
+    "pointgnn": Registration(
+        "PointGNN", {"pointgnn": None}, authors_weights="https://github.com/WeijingShi/Point-GNN"
+    ),
     "saliency": Registration("MLMSNet", {"mlmsnet": None}),
 }
 EXPORT_FORMATS = ["onnx", "mxnet", *(k for model in MODELS.values() for k in model.export_formats)]
@@ -45,11 +69,15 @@ EXPORT_FORMATS = ["onnx", "mxnet", *(k for model in MODELS.values() for k in mod
 
 def model_of(symbol: str) -> str | None:
     """Return the model that has this network."""
+    if symbol.lower() in USER_SYMBOLS:
+        return USER_SYMBOLS[symbol.lower()].model
     models = (name for name, model in MODELS.items() if symbol.lower() in model.networks)
     return next(models, None)
 
 
 def network_class(symbol: str) -> Any:
+    if symbol.lower() in USER_SYMBOLS:
+        return USER_SYMBOLS[symbol.lower()].cls
     module = MODELS[model_of(symbol) or ""].networks[symbol]
     assert module
     return getattr(import_module(module), symbol)

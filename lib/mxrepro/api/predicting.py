@@ -13,6 +13,7 @@ from PIL.Image import Image
 from mxrepro.api.prediction_result import Result
 from mxrepro.checkpoint.choice import choose_checkpoint, find_run
 from mxrepro.checkpoint.file import Checkpoint, StoredModel, read_checkpoint
+from mxrepro.checkpoint.run_folder import weights_in
 from mxrepro.checkpoint.settings import fit_config, load_recipe, require_same_graph, stored_config
 from mxrepro.config import Overrides
 from mxrepro.config.loading import flatten, parse_overrides
@@ -27,7 +28,7 @@ from mxrepro.utils import runtime
 from mxrepro.utils.files import StrPath
 from mxrepro.utils.image_file import as_bgr, decode_image, pixels_of
 from mxrepro.utils.names import class_key
-from mxrepro.weights import tensorflow
+from mxrepro.weights import shipped, tensorflow
 from mxrepro.weights.sources import read_weights
 
 logger = logging.getLogger(__name__)
@@ -160,7 +161,7 @@ def open_model(
 ) -> tuple[EasyDict, Checkpoint | Export]:
     """Return the settings that `load` would use, and the weights."""
     recipe = load_recipe(cfg, overrides) if cfg else None
-    path = Path(path).expanduser()
+    path = _locate(path)
     export = find_export(path)
     if export:
         return recipe or stored_config(export, overrides), export
@@ -170,6 +171,18 @@ def open_model(
     if checkpoint.record is None:
         checkpoint = _convert(checkpoint, recipe, overrides)
     return recipe or stored_config(checkpoint, overrides), checkpoint
+
+
+def _locate(given: StrPath) -> Path:
+    """Return the path, or the file of a shipped model of that name. A user's own model wins."""
+    path = Path(given).expanduser()
+    holds_model = path.is_file() or (path.is_dir() and (find_export(path) or weights_in(path)))
+    if holds_model or tensorflow.locate(path):
+        return path
+    weights = shipped.find_shipped(given)
+    if weights is None and not path.exists():
+        raise shipped.unknown_model(given)
+    return weights or path
 
 
 def _open_run(
@@ -200,7 +213,7 @@ def _convert(weights: Checkpoint, recipe: EasyDict | None, overrides: Overrides)
 
 
 def load(path: StrPath, cfg: StrPath | None = None, overrides: Overrides = None) -> Predictor:
-    """Load a run's folder, a checkpoint, an export, or the weights of a model's original program.
+    """Load a shipped model by name, a run's folder, a checkpoint, an export, or original weights.
 
     Those of Deformable-ConvNets need `cfg`, their YAML. The others carry their settings.
     """

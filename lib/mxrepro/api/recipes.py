@@ -2,20 +2,24 @@
 
 import logging
 import shlex
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from easydict import EasyDict
+
 from mxrepro.config import config_from_settings, dump_config, load_config
 from mxrepro.config.loading import flatten, nest, parse_overrides
-from mxrepro.config.schema import schemas
-from mxrepro.dataset import open_set, open_training_sets, reader
+from mxrepro.config.user_schema import schema_of
+from mxrepro.dataset import IMDB, open_set, open_training_sets, reader
 from mxrepro.dataset.checking import require_sound
 from mxrepro.dataset.layout import INCOMPLETE_MARK, label_stems, stem_key
 from mxrepro.errors import ConfigError, DataError
-from mxrepro.models import model_class
-from mxrepro.registry import MODELS
+from mxrepro.models import model_class, pipeline_class, suggest_settings
+from mxrepro.mxnet_import import LAST_PYTHON
+from mxrepro.registry import MODELS, USER_READERS, USER_SYMBOLS, model_of
 from mxrepro.utils import runtime
 from mxrepro.utils.files import files_under, open_regular, write_text
 from mxrepro.utils.image_file import IMAGE_SUFFIXES
@@ -32,11 +36,19 @@ _MIN_SHARE = 0.9
 
 
 def _formats(model: str | None) -> dict[str, str]:
-    """Return the first model that reads each format, of all models or of one."""
+    """Return the `symbol` of the first model that reads each format, of all models or of one.
+
+    `model` may also be a `symbol`. The formats of registered readers come first.
+    """
+    if model and model not in MODELS and not model_of(model):
+        known = ", ".join([*MODELS, *USER_SYMBOLS])
+        raise ConfigError(f"--model {model}: give one of {known}, or your class with --import FILE")
     formats: dict[str, str] = {}
     for name in [model] if model else MODELS:
-        for kind in schemas()[name]["dataset.dataset"].choices:
-            formats.setdefault(kind, name)
+        symbol = next(iter(MODELS[name].networks)) if name in MODELS else name.lower()
+        kinds = schema_of({"symbol": symbol})["dataset.dataset"].choices
+        for kind in sorted(kinds, key=lambda kind: kind.lower() not in USER_READERS):
+            formats.setdefault(kind, symbol)
     return formats
 
 
@@ -113,14 +125,15 @@ def write_recipe(
     if not kind:
         known = ", ".join(formats)
         raise ConfigError(f"--set: dataset.dataset is {stated!r:.80}; give one of {known}")
-    model = formats[kind]
-    blank = {"symbol": schemas()[model]["symbol"].default}
+    symbol = formats[kind]
+    blank = {"symbol": symbol}
+    schema = schema_of(blank)
     seed = {key: value for key, value in parse_overrides(overrides).items() if key == "seed"}
     found = reader(kind).survey(data, config_from_settings(blank, out, seed).seed, labels or "")
     settings: dict[str, Any] = {
         "output_path": str(recipe.parent / "output"),
         "dataset.dataset": kind,
-        **{key: value for key, value in found.settings.items() if key in schemas()[model]},
+        **{key: value for key, value in found.settings.items() if key in schema},
     }
     lists = {}
     for role, subset in found.sets.items():
@@ -148,12 +161,13 @@ def write_recipe(
                 f"{data}: its training set holds no object that is not difficult or ignored; "
                 "label some"
             )
-        runtime.start()
         chosen = {key: flatten(cfg).get(key) for key in parse_overrides(overrides)}
-        settings = model_class(model).suggest(training, chosen) | settings | chosen
+        if symbol in USER_SYMBOLS or (model and model not in MODELS):
+            chosen.setdefault("symbol", cfg.symbol)
+        settings = suggest_settings(symbol, training, chosen) | settings | chosen
         note = "# Any setting that is not here comes from `base`.\n"
         write_text(recipe, note + dump_config(nest(settings)))
-        model_class(model)(load_config(recipe), training)  # It refuses settings that do not fit.
+        _require_fit(load_config(recipe), training)
     except BaseException:
         for path in [*lists, recipe]:
             path.unlink(missing_ok=True)
@@ -161,6 +175,15 @@ def write_recipe(
     for imdb in [*training, *held_out]:
         logger.info("%s", imdb.describe(range(len(imdb))))
     logger.info("Wrote %s. Next: mxrepro train-test --cfg %s", out, shlex.quote(str(out)))
+
+
+def _require_fit(cfg: EasyDict, training: Sequence[IMDB]) -> None:
+    """Let the model refuse settings that do not fit. Without MXNet, its pipeline checks some."""
+    if sys.version_info[:2] <= LAST_PYTHON:
+        runtime.start()
+        model_class(cfg.symbol)(cfg, training)
+    else:
+        pipeline_class(cfg.symbol)(cfg, training)
 
 
 def _require_new(path: Path) -> Path:

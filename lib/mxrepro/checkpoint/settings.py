@@ -12,7 +12,7 @@ from mxrepro.checkpoint.file import StoredModel
 from mxrepro.checkpoint.run_folder import CONFIG_FILE
 from mxrepro.config import Overrides, config_from_settings, load_config
 from mxrepro.config.loading import flatten, nest, parse_overrides
-from mxrepro.config.schema import schemas
+from mxrepro.config.user_schema import CUSTOM, schema_of
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.errors import ConfigError, WeightsError
 from mxrepro.registry import model_of
@@ -63,16 +63,20 @@ def differences(cfg: EasyDict, source: StoredModel) -> dict[str, Difference]:
 
 def fit_config(cfg: EasyDict, source: StoredModel) -> EasyDict:
     """Return `cfg` with `auto` settings as trained. Refuse it if it would misread the weights."""
-    model = model_of(cfg.symbol) or ""
     symbol = source.record.settings["symbol"] if source.record else cfg.symbol
-    if model_of(symbol) != model:
+    if model_of(symbol) != model_of(cfg.symbol):
         raise WeightsError(f"{source.path}: is a {symbol}, not a {cfg.symbol}; leave out --cfg")
     values = flatten(cfg)
+    schema = schema_of(values)
+    # A class that declares no defaults has only the settings that a recipe or its weights give it.
+    for key, stored in _stored_settings(source).items():
+        if key.startswith(CUSTOM):
+            values.setdefault(key, stored)
     # The recipes that an older run was based on may say `auto` now. That run keeps its numbers.
     if source.record and "precision" not in source.record.settings and cfg.precision == "auto":
         values["precision"] = "float32"
     for key, (value, stored) in differences(cfg, source).items():
-        setting = schemas()[model][key]
+        setting = schema[key]
         if value == "auto" or value in setting.words:
             if setting.baked or setting.learnt:
                 values[key] = stored
@@ -86,7 +90,8 @@ def fit_config(cfg: EasyDict, source: StoredModel) -> EasyDict:
 
 def _describe(key: str, value: Any, stored: Any) -> str:
     """Describe a difference. Of two long lists, show the first entry that differs."""
-    if isinstance(value, list) and len(value) == len(stored) > 4:
+    are_lists = isinstance(value, list) and isinstance(stored, list)
+    if are_lists and len(value) == len(stored) > 4:
         index = next(index for index in range(len(value)) if value[index] != stored[index])
         return _describe(f"entry {index + 1} of {key}", value[index], stored[index])
     return f"{key} {stored!r:.200}, not {value!r:.200}"
@@ -94,7 +99,7 @@ def _describe(key: str, value: Any, stored: Any) -> str:
 
 def require_same_graph(cfg: EasyDict, export: StoredModel) -> None:
     """Refuse a setting that is fixed in an export's graph, and so would have no effect."""
-    schema = schemas()[model_of(cfg.symbol) or ""]
+    schema = schema_of(flatten(cfg))
     for key, (value, stored) in differences(cfg, export).items():
         if schema[key].in_graph:
             raise WeightsError(

@@ -41,6 +41,8 @@ def _run(args: Namespace) -> None:
     # With --json, whatever any library prints must stay out of the result.
     log_stream = sys.stderr if getattr(args, "json", False) else sys.stdout
     with redirect_stdout(log_stream), log_to_console(log_stream):
+        if getattr(args, "imports", None):
+            commands.import_files(args.imports)
         result = getattr(commands, args.run)(args)
     if result is not None:
         with writing_to(sys.stdout):

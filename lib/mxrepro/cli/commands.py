@@ -4,7 +4,9 @@ A command imports its own job alone, since importing all of them takes a second.
 """
 
 import json
+import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 from easydict import EasyDict
@@ -12,6 +14,7 @@ from easydict import EasyDict
 from mxrepro.checkpoint.run_folder import RunFolder
 from mxrepro.checkpoint.settings import load_recipe
 from mxrepro.errors import ConfigError
+from mxrepro.mxnet_import import LAST_PYTHON
 from mxrepro.structures import Scores
 from mxrepro.utils import runtime
 from mxrepro.utils.console import log_to_file
@@ -31,6 +34,21 @@ def _config(args: Namespace) -> EasyDict:
 
 def _result(args: Namespace, scores: Scores) -> str | None:
     return json.dumps(scores) if args.json else None
+
+
+def import_files(files: Sequence[str]) -> None:
+    from mxrepro.api import registering
+
+    if sys.version_info[:2] <= LAST_PYTHON:
+        runtime.start()  # Before a file imports MXNet without our settings.
+    for file in files:
+        registering.import_file(Path(file))
+
+
+def models(args: Namespace) -> str:
+    from mxrepro.weights import shipped
+
+    return shipped.card(args.name) if args.name else shipped.listing()
 
 
 def demo(args: Namespace) -> str | None:
@@ -61,9 +79,9 @@ def _train(cfg: EasyDict, args: Namespace) -> None:
     checking.log_learning_rate_drops(cfg)
     layout = launching.Layout(args.workers or 1, args.hosts, args.host_rank, args.master)
     if args.workers or layout != launching.Layout(1):
-        launching.train_with_workers(
-            cfg, layout, [flag for flag in ("resume", "restart") if vars(args)[flag]]
-        )
+        flags = [flag for flag in ("resume", "restart") if vars(args)[flag]]
+        flags += [f"import={file}" for file in args.imports]
+        launching.train_with_workers(cfg, layout, flags)
     else:
         training.train(cfg, args.resume, args.restart)
 

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
+from mxrepro.api.registering import import_file
 from mxrepro.api.training import train
 from mxrepro.cli import explain
 from mxrepro.config import load_config
@@ -35,6 +36,9 @@ def _serve() -> None:
 
 
 def _work(recipe: Path, own_gpus: slice, flags: Sequence[str]) -> None:
+    for flag in flags:
+        if flag.startswith("import="):
+            import_file(Path(flag.removeprefix("import=")))
     team = ServerTeam()
     if team.rank:
         logging.disable(logging.WARNING)

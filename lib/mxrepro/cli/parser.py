@@ -18,6 +18,7 @@ _PROTOCOLS = {
     "icdar2015": ("ICDAR 2015 text", "zip or folder of gt_*.txt", "zip or folder of res_*.txt"),
     "saliency": ("salient objects", "folder of masks", "folder of maps with the masks' stems"),
 }
+_MODEL = "a name from `mxrepro models`, a run's folder, an export or weights"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,6 +45,14 @@ def count(text: str) -> int:
 
 
 def _overrides(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="run a Python file that registers your own classes; may be repeated",
+    )
     parser.add_argument(
         "--set",
         action="append",
@@ -105,10 +114,14 @@ def build_parser() -> argparse.ArgumentParser:
     init.add_argument("--images", metavar="DIR", help="the images or scans, if not all of DATA")
     init.add_argument("--labels", metavar="DIR", help="the ground truth, if not all of DATA")
     init.add_argument("--out", required=True, help="the YAML file to write")
-    init.add_argument("--model", choices=MODELS, help="default: the first that reads the data")
+    models = f"{', '.join(MODELS)} or a network; by default, the first that reads the data"
+    init.add_argument("--model", help=models)
     _overrides(init)
 
     _recipe(command("check", "report on the install, and on a recipe's data and weights"), False)
+
+    shipped = command("models", "list the trained models that come with mxrepro")
+    shipped.add_argument("name", nargs="?", help="print this model's card")
 
     train = command("train", "train from a recipe")
     _recipe(train)
@@ -116,7 +129,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     test = command("test", "score a trained model on a recipe's test set")
     _recipe(test, required=False)
-    test.add_argument("--model", help="a run's folder, an export or weights, if not the recipe's")
+    test.add_argument("--model", help=f"{_MODEL}, if not the recipe's")
     _testing(test)
 
     both = command("train-test", "train, then test")
@@ -126,7 +139,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     predict = command("predict", "run a trained model on files, folders or videos")
     predict.add_argument("inputs", nargs="+", metavar="FILE-or-FOLDER")
-    predict.add_argument("--model", required=True, help="a run's folder, an export or weights")
+    predict.add_argument("--model", required=True, help=_MODEL)
     _recipe(predict, required=False)
     predict.add_argument("--threshold", type=score, help="lowest score (0.5 for boxes, else 0)")
     predict.add_argument(
@@ -135,10 +148,14 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--cutout", action="store_const", const=True, help="also cut out (TEST.cutout)"
     )
-    predict.add_argument("--out", required=True, help="folder for images and predictions.jsonl")
+    predict.add_argument(
+        "--out", default="output/predictions", help="folder to write to (%(default)s)"
+    )
 
     export = command("export", "write a trained model for another program")
-    export.add_argument("--model", required=True, help="a run's folder, or a weights file")
+    export.add_argument(
+        "--model", required=True, help="a name from `mxrepro models`, a run's folder or weights"
+    )
     _recipe(export, required=False)
     export.add_argument("--format", required=True, choices=EXPORT_FORMATS)
     export.add_argument("--int8", action="store_true", help="quantise ONNX on the recipe's data")

@@ -11,14 +11,16 @@ import yaml
 from easydict import EasyDict
 
 from mxrepro.config.schema import Setting, nearest, schemas, standard_classes
+from mxrepro.config.user_schema import CUSTOM, schema_of
 from mxrepro.config.yaml_text import parse_yaml
 from mxrepro.errors import ConfigError
-from mxrepro.registry import MODELS, missing_relative, model_of
+from mxrepro.registry import MODELS, USER_SYMBOLS, missing_relative, model_of
 from mxrepro.utils.files import MEGABYTE, StrPath, read_bytes
 
 Overrides = Sequence[str] | Mapping[str, Any] | None
 MAX_BYTES = MEGABYTE
 MAX_PARENTS = 8
+_IMPORT_IT = "if it is a class of yours, give its file with --import FILE"
 
 
 class _Layer(NamedTuple):
@@ -148,15 +150,24 @@ def _schema_for(layers: list[_Layer]) -> Mapping[str, Setting]:
         raise ConfigError(
             f"{layers[-2].source}: {symbol} here is {kind}, which mxrepro does not have; {advice}"
         )
-    model = model_of(symbol)
-    if model:
-        return schemas()[model]
-    known = ", ".join(name for model in MODELS.values() for name in model.networks)
+    if model_of(symbol):
+        for base in named[:-1]:  # It may name another network of the same model.
+            if model_of(str(base.values["symbol"])) == model_of(symbol):
+                del base.values["symbol"]
+        return schema_of(values)
+    known = [name for model in MODELS.values() for name in model.networks] + [*USER_SYMBOLS]
+    fix = f"set symbol to one of {', '.join(known)}"
     if named:
-        raise ConfigError(
-            f"{named[-1].source}: unknown symbol {symbol!r}; set symbol to one of {known}"
-        )
-    raise ConfigError(f"{layers[0].source}: no symbol; set symbol to one of {known}")
+        raise ConfigError(f"{named[-1].source}: unknown symbol {symbol!r}; {_IMPORT_IT}, or {fix}")
+    raise ConfigError(f"{layers[0].source}: no symbol; {fix}")
+
+
+def _convert(key: str, raw: Any, setting: Setting, source: str) -> Any:
+    try:
+        return setting.convert(raw)
+    except ValueError as error:
+        or_import = f", or {_IMPORT_IT}" if key == "dataset.dataset" else ""
+        raise ConfigError(f"{source}: {key} is {raw!r:.80}; {error}{or_import}") from error
 
 
 def _merge(layers: list[_Layer]) -> EasyDict:
@@ -170,10 +181,12 @@ def _merge(layers: list[_Layer]) -> EasyDict:
             values["dataset.label_path"] = ""
         for key, raw in layer.items():
             if key in schema:
-                try:
-                    values[key] = schema[key].convert(raw)
-                except ValueError as error:
-                    raise ConfigError(f"{source}: {key} is {raw!r:.80}; {error}") from error
+                values[key] = _convert(key, raw, schema[key], source)
+            elif key.startswith(CUSTOM) and not any(k.startswith(CUSTOM) for k in schema):
+                raise ConfigError(
+                    f"{source}: {key} is for a registered class, and {values['symbol']} has no "
+                    "such settings; set symbol or dataset.dataset to your class"
+                )
             elif owners := [model for model, other in schemas().items() if key in other]:
                 raise ConfigError(
                     f"{source}: {key} does not apply to {schema['symbol'].default}, only to "

@@ -3,7 +3,7 @@
 import difflib
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -22,7 +22,7 @@ MAX_SIDE = 8192
 
 @dataclass(frozen=True)
 class Setting:
-    """One key. `type` is bool, int, float, text, name, names or scales.
+    """One key. `type` is bool, int, float, text, name, names, scales or any.
 
     `items` makes it a list of that length, or of any length if 0; with `joined` the list
     is kept as one string, as the original has it, and with `bare_if_single` a list of one is kept
@@ -34,7 +34,7 @@ class Setting:
 
     default: Any
     type: str
-    doc: str
+    doc: str = ""
     min: float = -math.inf
     above: float = -math.inf
     max: float = 1e9
@@ -50,6 +50,8 @@ class Setting:
 
     def convert(self, raw: Any) -> Any:
         """Return `raw` as this setting's type, or raise ValueError saying what it should be."""
+        if self.type == "any":
+            return _as_written(raw)
         if self.type == "scales" and str(raw).lower() in self.words:
             return str(raw).lower()
         if self.type == "scales":
@@ -118,6 +120,25 @@ def _as_list(raw: Any) -> list[Any]:
     return re.findall(r"[^\s,;()\[\]]+", "" if raw is None else str(raw))
 
 
+def _as_written(raw: Any) -> Any:
+    """Return a value that has no declared type as the number, flag, text or list that it spells."""
+    if hasattr(raw, "tolist"):
+        raw = raw.tolist()
+    if isinstance(raw, list | tuple):
+        return [_as_written(item) for item in raw]
+    if raw is None or isinstance(raw, int | float):
+        return raw
+    if not isinstance(raw, str):
+        raise ValueError("give a number, a text, true or false, or a list of them")
+    if raw.lower() in ("true", "false"):
+        return raw.lower() == "true"
+    if re.fullmatch(r"[+-]?(0|[1-9][0-9]{0,17})", raw):
+        return int(raw)
+    if re.fullmatch(r"[+-]?(0|[1-9][0-9]*)?(\.[0-9]*)?(?<=[0-9.])([eE][+-]?[0-9]{1,2})?", raw):
+        return float(raw) if raw.strip("+-.") else raw
+    return raw
+
+
 def _scales(raw: Any) -> list[tuple[int, int]]:
     pair = Setting(None, "int", "", min=32, max=MAX_SIDE, items=2)
     rows = _as_list(raw)
@@ -144,22 +165,25 @@ def _read_yaml(path: str) -> Any:
     return yaml.load((_PACKAGE / path).read_bytes(), yaml.CSafeLoader)
 
 
-def _read_schema(model: str) -> dict[str, Setting]:
-    """Lay a model's file over the shared ones that it includes, field by field."""
-    own = _read_yaml(f"models/{model}/defaults.yaml")
-    included = ["defaults", "data", *own.pop("include", [])]
-    networks = list(MODELS[model].networks)
+def read_schema(files: Sequence[str], networks: Sequence[str]) -> dict[str, Setting]:
+    """Lay YAML files of the package over the shared ones, field by field."""
     specs: dict[str, dict[str, Any]] = {"symbol": {"default": networks[0], "choices": networks}}
-    for layer in [*(_read_yaml(f"config/{name}.yaml") for name in included), own]:
-        for key, spec in layer.items():
-            specs[key] = specs.get(key, {}) | spec
+    for file in ["config/defaults.yaml", "config/data.yaml", *files]:
+        own = _read_yaml(file)
+        included = [_read_yaml(f"config/{name}.yaml") for name in own.pop("include", [])]
+        for layer in [*included, own]:
+            for key, spec in layer.items():
+                specs[key] = specs.get(key, {}) | spec
     return {key: Setting(**spec) for key, spec in specs.items()}
 
 
 @cache
 def schemas() -> Mapping[str, Mapping[str, Setting]]:
-    """Return every model's settings, the shared ones included, by dotted key."""
-    return {model: _read_schema(model) for model in MODELS}
+    """Return the settings of each of our models, the shared ones included, by dotted key."""
+    return {
+        name: read_schema([f"models/{name}/defaults.yaml"], list(model.networks))
+        for name, model in MODELS.items()
+    }
 
 
 @cache

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from easydict import EasyDict
@@ -75,6 +75,10 @@ class Graph(NamedTuple):
 class Model(Pipeline):
     """A pipeline with its network: how it starts, learns and runs on MXNet."""
 
+    # A registered model has the settings of these files of the package, and reads these formats.
+    settings_files: ClassVar[Sequence[str]] = ("config/gluon.yaml",)
+    data_formats: ClassVar[Sequence[str]] = ()
+
     @classmethod
     @abstractmethod
     def start(cls, cfg: EasyDict, train: Sequence[IMDB] = ()) -> tuple["Model", Arrays]:
@@ -89,14 +93,9 @@ class Model(Pipeline):
         return None
 
     @classmethod
-    @abstractmethod
-    def suggest(cls, train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[str, Any]:
-        """Return settings, by dotted key, that suit a user's data, a CPU and those `chosen`."""
-
-    @classmethod
-    @abstractmethod
     def demo_data(cls, out_dir: Path) -> dict[str, Any]:
         """Generate the demo's data below `out_dir`, and return the settings that locate it."""
+        raise ConfigError(f"{cls.__name__}: has no demo; train it from a recipe")
 
     @classmethod
     def side_sets(cls, cfg: EasyDict) -> list[IMDB]:

@@ -6,6 +6,7 @@ from easydict import EasyDict
 
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.dataset.pascal_voc import PascalVOC
+from mxrepro.registry import USER_READERS
 
 __all__ = ["IMDB", "PascalVOC", "open_set", "open_training_sets", "reader"]
 
@@ -23,6 +24,8 @@ READERS = {
 
 
 def reader(data_format: str) -> type[IMDB]:
+    if data_format.lower() in USER_READERS:
+        return USER_READERS[data_format.lower()]
     module, name = READERS[data_format]
     return getattr(import_module(f"mxrepro.dataset.{module}"), name)
 

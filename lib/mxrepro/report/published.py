@@ -16,7 +16,7 @@ from mxrepro.checkpoint.settings import TRAINING_KEYS
 from mxrepro.config import load_config
 from mxrepro.config.loading import flatten
 from mxrepro.config.schema import Setting, schemas
-from mxrepro.registry import model_of
+from mxrepro.registry import USER_SYMBOLS, model_of
 
 # The starts of the keys that may differ from the paper's recipe.
 _INCIDENTAL = (
@@ -43,6 +43,8 @@ def _is_official_set(entry: Mapping[str, Any], ids: Sequence[str]) -> bool:
 
 def published(cfg: EasyDict, record: Record | None, ids: Sequence[str]) -> dict[str, Any] | None:
     """Return the `source` and `scores` that stand beside a finished run on a whole test set."""
+    if cfg.symbol.lower() in USER_SYMBOLS:
+        return None
     model = model_of(cfg.symbol) or ""
     ours = flatten(cfg)
     if record and record.updates_per_epoch:

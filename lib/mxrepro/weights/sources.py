@@ -9,7 +9,7 @@ from pathlib import Path
 from mxrepro.checkpoint.file import Checkpoint, read_checkpoint
 from mxrepro.errors import WeightsError
 from mxrepro.utils import runtime
-from mxrepro.weights import darknet, tensorflow, timm
+from mxrepro.weights import darknet, shipped, tensorflow, timm
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +28,17 @@ def read_weights(path: Path) -> Checkpoint:
 
 
 def locate_weights(name: str, epoch: int = 0) -> Path:
-    """Return a weights file, given its path, its `.params` prefix or a Hugging Face name."""
+    """Return a weights file, given its path, its `.params` prefix, or a name.
+
+    The name is that of a shipped model, of one on Hugging Face, or of one in GluonCV's zoo.
+    """
     path = Path(name).expanduser()
     numbered = Path(f"{path}-{epoch:04d}.params")
     for candidate in (numbered, path, path / "model.safetensors"):
         if candidate.is_file() or tensorflow.locate(candidate):
             return candidate
+    if shipped_weights := shipped.find_shipped(name):
+        return shipped_weights
     if name.lower().startswith("gluoncv/"):
         return _from_zoo(name.lower().removeprefix("gluoncv/"))
     is_file_name = path.suffix.lower() in (".params", ".safetensors") or darknet.is_weights(path)
@@ -46,7 +51,8 @@ def locate_weights(name: str, epoch: int = 0) -> Path:
         return _download(name)
     raise WeightsError(
         f"{path if is_file_name else numbered}: no such file; set network.pretrained to a .params "
-        "file or prefix, a .safetensors file, or a Hugging Face name such as timm/resnet50.tv_in1k"
+        "file or prefix, a .safetensors file, a name from `mxrepro models`, or a Hugging Face name "
+        "such as timm/resnet50.tv_in1k"
     )
 
 

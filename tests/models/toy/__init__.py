@@ -1,1 +1,0 @@
-"""A toy saliency model."""
