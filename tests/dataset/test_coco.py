@@ -8,7 +8,8 @@ from pycocotools.cocoeval import COCOeval
 
 from mxrepro.config.schema import standard_classes
 from mxrepro.dataset.checking import require_sound
-from mxrepro.dataset.coco import Coco, format_report, score_files
+from mxrepro.dataset.coco import Coco, format_report
+from mxrepro.dataset.coco_files import score_files
 from mxrepro.errors import DataError
 from mxrepro.structures import Boxes
 from tests.dataset.box_data import (

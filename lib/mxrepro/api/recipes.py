@@ -15,7 +15,8 @@ from mxrepro.config.loading import flatten, nest, parse_overrides
 from mxrepro.config.user_schema import schema_of
 from mxrepro.dataset import IMDB, open_set, open_training_sets, reader
 from mxrepro.dataset.checking import require_sound
-from mxrepro.dataset.layout import INCOMPLETE_MARK, label_stems, stem_key
+from mxrepro.dataset.file_stems import label_stems, stem_key
+from mxrepro.dataset.set_lists import INCOMPLETE_MARK
 from mxrepro.errors import ConfigError, DataError
 from mxrepro.models import model_class, pipeline_class, suggest_settings
 from mxrepro.mxnet_import import LAST_PYTHON

@@ -18,12 +18,19 @@ from mxrepro.utils.names import class_key, commonest_spellings
 
 logger = logging.getLogger(__name__)
 
+# By protocol: the module with its `score_files`, and the one with its `format_report`.
+_MODULES = {
+    "coco": ("coco_files", "coco"),
+    "icdar2015": ("icdar2015", "icdar"),
+    "saliency": ("saliency", "saliency"),
+}
+
 
 def score(protocol: str, truth: Path, results: Path) -> Scores:
-    """Score by `coco`, `icdar2015` or `saliency`, whose readers each have `score_files`."""
-    module = import_module(f"mxrepro.dataset.{protocol}")
+    reader, evaluator = _MODULES[protocol]
+    module = import_module(f"mxrepro.dataset.{reader}")
     scores = module.score_files(truth.expanduser(), results.expanduser())
-    logger.info("%s", module.format_report(scores))
+    logger.info("%s", import_module(f"mxrepro.evaluation.{evaluator}").format_report(scores))
     return scores
 
 

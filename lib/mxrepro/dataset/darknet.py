@@ -14,8 +14,9 @@ import numpy as np
 import shapely
 
 from mxrepro.dataset.boxes import Annotation, BoxSet, LabelledBox, unknown_orientation, whole_pixels
+from mxrepro.dataset.folder_names import folder_key
 from mxrepro.dataset.imdb import IMDB
-from mxrepro.dataset.layout import Layout, folder_key, read_data_yaml
+from mxrepro.dataset.layout import Layout, read_data_yaml
 from mxrepro.dataset.rows import MAX_FILE_BYTES, Row, TextFile, split_fields, to_numbers
 from mxrepro.dataset.splits import ROLES, role_of
 from mxrepro.errors import DataError

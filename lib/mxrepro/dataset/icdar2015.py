@@ -18,8 +18,9 @@ import numpy as np
 import shapely
 from easydict import EasyDict
 
+from mxrepro.dataset.folder_names import named_for_labels
 from mxrepro.dataset.imdb import IMDB, Suspicion
-from mxrepro.dataset.layout import Layout, Listing, named_for_labels
+from mxrepro.dataset.layout import Layout, Listing
 from mxrepro.dataset.path_words import Folder, shared_start
 from mxrepro.dataset.results_folder import keeping_users_files
 from mxrepro.dataset.rows import (

@@ -16,17 +16,14 @@ import numpy as np
 from easydict import EasyDict
 
 from mxrepro.bbox.box3d import inside
+from mxrepro.dataset.file_stems import stem_key, without_ending
+from mxrepro.dataset.folder_names import folder_key
 from mxrepro.dataset.imdb import IMDB, Suspicion
-from mxrepro.dataset.layout import (
-    Layout,
-    folder_key,
-    read_list_entries,
-    stem_key,
-    without_ending,
-)
+from mxrepro.dataset.layout import Layout
 from mxrepro.dataset.path_words import Folder
 from mxrepro.dataset.results_folder import keeping_users_files
 from mxrepro.dataset.rows import TextFile, files_by_stem, split_fields, to_numbers
+from mxrepro.dataset.set_lists import read_list_entries
 from mxrepro.dataset.splits import ROLES, role_of
 from mxrepro.errors import DataError
 from mxrepro.evaluation.kitti import DONT_CARE, detected_classes, format_report, score_frames

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mxrepro.dataset.boxes import MAX_COORDINATE, Annotation, BoxSet, LabelledBox, whole_pixels
-from mxrepro.dataset.coco import json_rows, parse_json, to_number
+from mxrepro.dataset.coco_files import json_rows, parse_json, to_number
 from mxrepro.dataset.layout import Layout
 from mxrepro.errors import DataError
 from mxrepro.utils.files import MEGABYTE, parsed_once, read_bytes

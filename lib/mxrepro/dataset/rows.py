@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from mxrepro.dataset.layout import stem_key, without_ending
+from mxrepro.dataset.file_stems import stem_key, without_ending
 from mxrepro.errors import DataError
 from mxrepro.utils.files import MEGABYTE, files_under, open_regular, read_bytes, text_lines
 

@@ -13,14 +13,10 @@ import numpy as np
 from easydict import EasyDict
 from PIL import Image
 
+from mxrepro.dataset.file_index import one_file
+from mxrepro.dataset.file_stems import label_stems, stem_key
 from mxrepro.dataset.imdb import IMDB
-from mxrepro.dataset.layout import (
-    Layout,
-    Listing,
-    label_stems,
-    one_file,
-    stem_key,
-)
+from mxrepro.dataset.layout import Layout, Listing
 from mxrepro.dataset.mask_file import Mask, looks_like_mask, read_map, read_mask
 from mxrepro.dataset.path_words import IMAGE_WORDS, LABEL_WORDS, Folder, without_words
 from mxrepro.dataset.results_folder import keeping_users_files

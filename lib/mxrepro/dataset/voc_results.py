@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mxrepro.dataset.layout import without_ending
+from mxrepro.dataset.file_stems import without_ending
 from mxrepro.dataset.rows import TextFile, split_off_text, to_numbers
 from mxrepro.errors import DataError
 from mxrepro.evaluation.voc import Detections

@@ -88,7 +88,7 @@ class MLMSNet(MLMSNetPipeline, GluonModel):
         self, entries: Sequence[Entry], step: Step, rng: np.random.RandomState
     ) -> Arrays:
         stage = self.stage(step.epoch)
-        columns = defaultdict(list)
+        columns: dict[str, list[np.ndarray]] = defaultdict(list)
         for imdb, index, *_ in entries:
             inputs = saliency_inputs(imdb[index], self.cfg, rng)
             has_its_edges = self.cfg.TRAIN.JOINT and columns
