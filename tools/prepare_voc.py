@@ -14,7 +14,7 @@ from mxrepro.errors import DataError, MxreproError
 from mxrepro.utils.console import progress
 from mxrepro.utils.files import MEGABYTE, atomic_write, open_regular
 
-OFFICIAL = "http://host.robots.ox.ac.uk/pascal/VOC"
+OFFICIAL = "https://thor.robots.ox.ac.uk/pascal/VOC"
 # The SHA-1 sums are those that GluonCV lists.
 ARCHIVES = {
     "2007": {
