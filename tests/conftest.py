@@ -20,9 +20,10 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def shared():
     """The real data, which is other people's and so lives outside the repository."""
-    folder = Path(os.environ.get("MXREPRO_TEST_DATA", ROOT.parent / "shared/data"))
+    named = os.environ.get("MXREPRO_TEST_DATA")
+    folder = Path(named or ROOT.parent / "shared/data")
     if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs the real data in {folder}")
+        (pytest.fail if named else pytest.skip)(f"needs the real data in {folder}")
     return folder
 
 

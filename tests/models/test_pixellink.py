@@ -1,4 +1,5 @@
 import json
+from unittest.mock import patch
 
 import cv2
 import mxnet as mx
@@ -123,11 +124,10 @@ def test_both_resizes_are_tensorflows():
 def test_augmented_words_stay_on_their_pixels(seed):
     image, truth = np.zeros((120, 200, 3), np.uint8), words((30, 20, 130, 70), side=1)
     image[20:70, 30:130] = 255
-    square, moved = augmented(Sample("word", image, truth), TRAIN, np.random.RandomState(seed))
+    with patch("mxrepro.models.pixellink.inputs.distort_colors", lambda image, *_: image):
+        square, moved = augmented(Sample("word", image, truth), TRAIN, np.random.RandomState(seed))
     (quad,), inside = moved.quads, map_targets(moved, 64, 64)["pixel_label"] != 0
-    assert (
-        (square[..., 0] > (int(square.max()) + square.min()) / 2) != inside
-    ).mean() < 0.08 or inside.all()
+    assert ((square[..., 0] > 127) != inside).mean() < 0.08
     left = np.ptp(quad.clip(0, 1), axis=0).prod() / np.ptp(quad, axis=0).prod()
     assert left >= 0.1 - 1e-9 and moved.ignored[0] == (left < 0.2)
 
