@@ -129,6 +129,7 @@ def export(args: Namespace) -> None:
     from mxrepro.api import library
 
     options = {"int8": args.int8, "max_loss": args.max_loss, "cfg": args.cfg, "overrides": args.set}
+    options |= {"size": args.size, "batch": args.batch, "decoded": args.decoded}
     library.export(args.model, args.out, args.format, **options)
 
 

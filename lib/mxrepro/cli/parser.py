@@ -44,6 +44,15 @@ def count(text: str) -> int:
     return int(text)
 
 
+def size(text: str) -> tuple[int, int]:
+    width, height = text.lower().replace("×", "x").split("x")
+    return int(width), int(height)
+
+
+def batch(text: str) -> int | str:
+    return "free" if text.lower() == "free" else count(text)
+
+
 def _overrides(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--import",
@@ -160,6 +169,11 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument("--format", required=True, choices=EXPORT_FORMATS)
     export.add_argument("--int8", action="store_true", help="quantise ONNX on the recipe's data")
     export.add_argument("--max-loss", type=fraction, help="of the score, for --int8 (0.01)")
+    export.add_argument("--size", type=size, metavar="WxH", help="fix the ONNX input's size")
+    export.add_argument("--batch", type=batch, metavar="N", help="images in a pass, or `free` (1)")
+    export.add_argument(
+        "--decoded", action="store_true", help="an ONNX detector from uint8 pixels to final boxes"
+    )
     export.add_argument("--out", required=True, help="folder to write to")
 
     report = command("report", "write one HTML page on what some runs learned")
