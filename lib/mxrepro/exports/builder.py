@@ -1,11 +1,11 @@
 """Writing an ONNX graph as one writes NumPy: `g.Gather(x, rows, axis=0) * 2.0`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, helper
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from mxrepro.structures import Arrays
 
@@ -24,6 +24,14 @@ class Value:
 
     __add__, __sub__, __mul__, __truediv__ = map(_operator, ("Add", "Sub", "Mul", "Div"))
 
+    def divided_exactly(self, divisor: "float | Value") -> "Value":
+        """Divide by a small whole number, where the last bit of the result matters.
+
+        OpenVINO multiplies by the inverse instead. Here its error reaches only a small remainder.
+        """
+        leading = self.graph.Round(self / divisor * 4096.0) / 4096.0
+        return leading + (self - leading * divisor) / divisor
+
     def part(self, axis: int, begin: int, end: int = END) -> "Value":
         return self.graph.Slice(self, [begin], [end], [axis])
 
@@ -39,7 +47,8 @@ class Value:
 
     def side(self, axis: int) -> "Value":
         """Return the length of one axis, with the shape (1,)."""
-        return self.graph.Shape(self, start=axis, end=axis + 1)
+        # OpenCV ignores the `start` and `end` of a Shape.
+        return self.graph.Shape(self).part(0, axis, axis + 1)
 
     def astype(self, dtype: type) -> "Value":
         return self.graph.Cast(self, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
@@ -52,7 +61,7 @@ class Builder:
         self.nodes: list[NodeProto] = []
         self.constants: Arrays = outer.constants if outer else {}
         self._numbers: Iterator[int] = outer._numbers if outer else count()
-        self.label = ""
+        self.label: str = outer.label if outer else ""
 
     def fresh(self) -> Value:
         return Value(self, f"{self.label}:{next(self._numbers)}")
@@ -72,6 +81,33 @@ class Builder:
         inputs, names = [*map(self._name, operands)], [result.name for result in results]
         self.nodes.append(helper.make_node(kind, inputs, names, names[0], **attributes))
         return results
+
+    def constant(self, numbers: Any) -> Value:
+        return Value(self, self._name(numbers))
+
+    def rename(self, value: Value, name: str) -> None:
+        self.nodes.append(helper.make_node("Identity", [value.name], [name], name))
+
+    def initializers(self) -> list[TensorProto]:
+        return [numpy_helper.from_array(array, name) for name, array in self.constants.items()]
+
+    def subgraph(self, results: Sequence[Value], taken: Sequence[ValueInfoProto]) -> GraphProto:
+        """Return an inner builder's nodes as the body of a loop or a branch."""
+        given = [helper.make_empty_tensor_value_info(result.name) for result in results]
+        return helper.make_graph(self.nodes, self.fresh().name, taken, given)
+
+    def branch(
+        self,
+        condition: Value,
+        if_true: Callable[["Builder"], Value],
+        if_false: Callable[["Builder"], Value],
+    ) -> Value:
+        """Return the result of one of two functions. Only the nodes of that one are run."""
+        bodies = {}
+        for name, build in (("then_branch", if_true), ("else_branch", if_false)):
+            inner = Builder(self)
+            bodies[name] = inner.subgraph([build(inner)], [])
+        return self.If(condition, **bodies)
 
     def __getattr__(self, kind: str) -> Callable[..., Value]:
         return lambda *operands, **attributes: self.node(kind, *operands, **attributes)[0]

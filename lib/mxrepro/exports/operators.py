@@ -32,7 +32,12 @@ def _pooling(g: Builder, a: Attributes, x: Value) -> Value:
     window = _window(a) | {"ceil_mode": int(a.get("pooling_convention") == "full")}
     if largest or a["kernel"] == (1, 1):  # The maximum of one cell needs no rounding in int8.
         return g.MaxPool(x, **window)
-    return g.AveragePool(x, count_include_pad=int(a.get("count_include_pad", True)), **window)
+    counts_padding = a.get("count_include_pad", True)
+    if counts_padding and any(window["pads"]) and not window["ceil_mode"]:
+        # OpenCV ignores `count_include_pad`, so the padding becomes a step of its own.
+        x = g.Pad(x, 2 * (0, 0, *a["pad"]))
+        window["pads"] = (0, 0, 0, 0)
+    return g.AveragePool(x, count_include_pad=int(counts_padding), **window)
 
 
 def _reshape(g: Builder, a: Attributes, x: Value) -> Value:
@@ -46,16 +51,18 @@ def _reshape(g: Builder, a: Attributes, x: Value) -> Value:
             sides += codes.pop(0), codes.pop(0)
         elif code == -3:
             sides.append(x.side(axis) * x.side(axis := axis + 1))
+        elif code == 0 and len(sides) != axis:  # ONNX's 0 keeps only the axis in the same place.
+            sides.append(x.side(axis))
         else:
-            sides.append(code or x.side(axis))
+            sides.append(code)
         axis += 1
     return x.reshape(*sides)
 
 
 def _reduction(kind: str) -> Converter:
     def convert(g: Builder, a: Attributes, x: Value) -> list[Value]:
-        axes = np.atleast_1d(a["axis"]) if "axis" in a else None
-        return g.node(kind, x, axes, keepdims=int(a.get("keepdims", False)))
+        axes = [np.atleast_1d(a["axis"])] if "axis" in a else []
+        return g.node(kind, x, *axes, keepdims=int(a.get("keepdims", False)))
 
     return convert
 
@@ -71,6 +78,14 @@ def _split(g: Builder, a: Attributes, x: Value) -> list[Value]:
         "Split", x, outputs=a["num_outputs"], num_outputs=a["num_outputs"], axis=a["axis"]
     )
     return [g.Squeeze(part, [a["axis"]]) for part in parts] if a.get("squeeze_axis") else parts
+
+
+def _resize_like(g: Builder, a: Attributes, x: Value, like: Value) -> Value:
+    """Resize linearly to the height and width of `like`, with no half-pixel shift."""
+    shape = g.Concat(g.Shape(x).part(0, 0, 2), g.Shape(like).part(0, 2, 4), axis=0)
+    return g.Resize(
+        x, None, None, shape, mode="linear", coordinate_transformation_mode="asymmetric"
+    )
 
 
 def _same(kind: str) -> Converter:
@@ -123,9 +138,11 @@ CONVERTERS: dict[str, Converter] = {
         x,
         None,
         [1.0, 1.0, a["scale"], a["scale"]],
+        mode="nearest",  # It is the default, which OpenCV does not know.
         coordinate_transformation_mode="asymmetric",
         nearest_mode="floor",
     ),
+    "resize_like": _resize_like,  # It is not MXNet's; see `to_onnx._merge_groups`.
     "Pad": lambda g, a, x: g.Pad(x, a["pad_width"][::2] + a["pad_width"][1::2], mode=a["mode"]),
     "Reshape": _reshape,
     "Flatten": _same("Flatten"),

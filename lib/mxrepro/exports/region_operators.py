@@ -46,7 +46,10 @@ def _psroi_pooling(g: Builder, a: Attributes, maps: Value, rois: Value) -> Value
     table = g.CumSum(table.astype(np.float64), 1).reshape(-1, outputs)
 
     near, sides = _cells(g, rois, a["spatial_scale"])
-    edges = (sides / float(bins)).reshape(-1, 1, 2) * np.arange(bins + 1.0)[:, None]
+    # An edge on a cell's border goes either way by its last bit, so every runtime must round as
+    # MXNet does. `Relu` changes no value, and keeps the product from being fused with the sum.
+    steps = sides.divided_exactly(float(bins))
+    edges = g.Relu(steps.reshape(-1, 1, 2) * np.arange(bins + 1.0)[:, None])
     edges, size = edges + near.reshape(-1, 1, 2), _width_and_height(g, maps)
     ends = [
         g.Min(g.Relu(end), size).astype(np.int64)

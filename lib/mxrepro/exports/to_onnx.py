@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from mxrepro.errors import ConfigError
 from mxrepro.exports import operators, region_operators
@@ -32,9 +32,35 @@ def _attributes(node: dict[str, Any]) -> dict[str, Any]:
     return {key: parsed(text) for key, text in node.get("attrs", {}).items() if text != "None"}
 
 
+def _merge_groups(graph: dict[str, Any]) -> None:
+    """Make one node of each group of nodes that spells out an operator which MXNet lacks.
+
+    The group's last node has the attributes `__operator__`, which names a converter, and
+    `__operands__`, which lists the names of the nodes that the group reads.
+    """
+    numbers = {}
+    for number, node in enumerate(graph["nodes"]):
+        if "__operator__" in node.get("attrs", {}):
+            attributes = _attributes(node)
+            node["op"] = attributes["__operator__"]
+            node["inputs"] = [[numbers[name], 0, 0] for name in attributes["__operands__"]]
+        numbers[node["name"]] = number
+
+
+def _needed_nodes(graph: dict[str, Any]) -> set[int]:
+    """Return the numbers of the nodes that lead to an output."""
+    needed = {number for number, _, _ in graph["heads"]}
+    for number in reversed(range(len(graph["nodes"]))):
+        if number in needed:
+            needed.update(source for source, _, _ in graph["nodes"][number]["inputs"])
+    return needed
+
+
 def _convert(g: Builder, graph: dict[str, Any], inputs: Mapping[str, Value]) -> list[Value]:
-    values: list[list[Value]] = []
-    for node in graph["nodes"]:
+    _merge_groups(graph)
+    values: dict[int, list[Value]] = {}
+    for number in sorted(_needed_nodes(graph)):
+        node = graph["nodes"][number]
         operands, g.label = [values[n][which] for n, which, _ in node["inputs"]], node["name"]
         if node["op"] == "null":
             result: Value | list[Value] = Value(g, inputs[node["name"]].name)
@@ -44,7 +70,7 @@ def _convert(g: Builder, graph: dict[str, Any], inputs: Mapping[str, Value]) -> 
             result = _CONVERTERS[node["op"]](g, _attributes(node), *operands)
         else:
             raise ConfigError(f"{node['name']}: {node['op']} has no ONNX form; use --format mxnet")
-        values.append(result if isinstance(result, list) else [result])
+        values[number] = result if isinstance(result, list) else [result]
     return [values[n][which] for n, which, _ in graph["heads"]]
 
 
@@ -57,24 +83,33 @@ def _loop(
     own = {names[n]: inner.fresh() for n in (*states, *sliced)}
     outer = dict(zip((names[n] for n in (*sliced, *states, *rest)), operands, strict=True))
     results, stacked = _convert(inner, body, outer | own), a["num_out_data"]
-    taken, given = (
-        [helper.make_empty_tensor_value_info(value.name) for value in values]
-        for values in (own.values(), results[stacked:] + results[:stacked])
-    )
+    taken = [helper.make_empty_tensor_value_info(value.name) for value in own.values()]
     results = g.node(
         "Scan",
         *(outer[name] for name in own),
         outputs=len(results),
         num_scan_inputs=len(sliced),
-        body=helper.make_graph(inner.nodes, g.label, taken, given),
+        body=inner.subgraph(results[stacked:] + results[:stacked], taken),
     )
     return results[len(states) :] + results[: len(states)]
 
 
-def _port(name: str, example: Any, fixed: Sequence[int] = ()) -> onnx.ValueInfoProto:
+def port(name: str, example: Any, fixed: Sequence[int] = ()) -> onnx.ValueInfoProto:
+    """Describe an input or an output like the array `example`, with free sides but the `fixed`."""
     sides = [side if axis in fixed else f"{name}_{axis}" for axis, side in enumerate(example.shape)]
     return helper.make_tensor_value_info(
         name, helper.np_dtype_to_tensor_dtype(example.dtype), sides
+    )
+
+
+def make_model(
+    g: Builder, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]
+) -> onnx.ModelProto:
+    return helper.make_model(
+        helper.make_graph(g.nodes, "network", inputs, outputs, g.initializers()),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="mxrepro",
     )
 
 
@@ -88,17 +123,6 @@ def to_onnx(graph: str, weights: Arrays, inputs: Arrays, outputs: Arrays) -> onn
     g.constants |= {name: array for name, array in weights.items() if name in used}
     results = _convert(g, tree, {name: Value(g, name) for name in used})
     for name, result in zip(outputs, results, strict=True):
-        g.nodes.append(helper.make_node("Identity", [result.name], [name], name))
-    whole = helper.make_graph(
-        g.nodes,
-        "network",
-        [_port(name, x, (0, 1) if name == "data" else ()) for name, x in inputs.items()],
-        [_port(name, x) for name, x in outputs.items()],
-        [numpy_helper.from_array(array, name) for name, array in g.constants.items()],
-    )
-    return helper.make_model(
-        whole,
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="mxrepro",
-    )
+        g.rename(result, name)
+    taken = [port(name, x, (0, 1) if name == "data" else ()) for name, x in inputs.items()]
+    return make_model(g, taken, [port(name, x) for name, x in outputs.items()])

@@ -27,7 +27,11 @@ def resize_like(F: Any, x: Symbol, like: Symbol) -> Symbol:
     MXNet's own operator can only align the corners or the centres.
     """
     taller = F.dot(x.swapaxes(2, 3), _mixing(F, x, like, 2)).swapaxes(2, 3)
-    return F.dot(taller, _mixing(F, x, like, 3))
+    resized = F.dot(taller, _mixing(F, x, like, 3))
+    if isinstance(resized, Symbol):
+        # An ONNX export gets one `Resize` for all of these nodes, which OpenCV can load.
+        resized._set_attr(__operator__="resize_like", __operands__=str([x.name, like.name]))
+    return resized
 
 
 class PixelLinkNetwork(HybridBlock):
@@ -84,5 +88,6 @@ class PixelLinkNetwork(HybridBlock):
 
 def margins(logits: Any) -> Any:
     """Return (B, 9, H, W), whose sigmoid is the softmax of each pair: the pixel, then the links."""
-    pairs = logits.reshape((0, -4, -1, 2, 0, 0)).split(num_outputs=2, axis=2, squeeze_axis=True)
-    return pairs[1] - pairs[0]
+    pairs = logits.reshape((0, -4, -1, 2, 0, 0)).split(num_outputs=2, axis=2)
+    # OpenCV would fix the batch's size at a squeeze, so a reshape drops the axis.
+    return (pairs[1] - pairs[0]).reshape((0, -3, 0, 0))
