@@ -17,6 +17,7 @@ from mxrepro.models.pixellink.pyramid import (
     level_pixels,
     merge_levels,
     pyramid_levels,
+    training_scale,
 )
 from mxrepro.models.pixellink.visualize import MAP_NAMES, explain_links, grey_maps
 from mxrepro.report.overlay import draw_quads
@@ -91,10 +92,16 @@ class PixelLinkPipeline(Pipeline):
         return explain_links(scores, words.quads, sample.image, self.cfg.TEST.PIXEL_THRESH)
 
     def examples(self) -> list[Sample]:
-        """The first has a single level, so its outputs are those of the exported graph."""
+        """The first has a single level, so its outputs are those of the exported graph.
+
+        The second is small at the training scale. Otherwise its finest level could need many
+        tiles, each as slow as the whole first example.
+        """
         test = self.cfg.TEST
         usual_size = test.SIZE if test.IMAGE_SIZE == "auto" else test.IMAGE_SIZE
-        return [self.read(example_image(*usual_size)), self.read(example_image(330, 470))]
+        enlargement = max(training_scale(test), 1)
+        small_size = [math.ceil(side / enlargement) for side in (110, 157)]
+        return [self.read(example_image(*size)) for size in (usual_size, small_size)]
 
     def preprocessing(self) -> dict[str, Any]:
         scaling = SCALINGS[self.cfg.network.PIXELS].to_dict()

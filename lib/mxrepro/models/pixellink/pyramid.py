@@ -46,7 +46,7 @@ class Level(NamedTuple):
     stretched: bool = False
 
 
-def _training_scale(test: EasyDict) -> float:
+def training_scale(test: EasyDict) -> float:
     """Return the number of input pixels to one pixel of a training image."""
     if test.IMAGE_SIZE == "auto":
         return 1
@@ -55,7 +55,7 @@ def _training_scale(test: EasyDict) -> float:
 
 def pyramid_levels(size: Sequence[int], test: EasyDict) -> list[Level]:
     """Return the levels, coarsest first, for an image of this width and height."""
-    trained = _training_scale(test)
+    trained = training_scale(test)
     same_area = math.sqrt(math.prod(test.SIZE) / math.prod(size))
     # `init` rounds the sides of TEST.SIZE by up to 16 pixels.
     same_shape = np.allclose(np.multiply(size, same_area), test.SIZE, rtol=0.05, atol=16)
@@ -182,7 +182,7 @@ def merge_levels(found: Sequence[Quads], levels: Sequence[Level], test: EasyDict
     for number in reversed(range(len(found) - 1)):
         # Above this side, a word is nearer to the best size at the coarser of the two levels.
         zoom_between = math.sqrt(levels[number].zoom * levels[number + 1].zoom)
-        min_side = _BEST_WORD_SIDE / (zoom_between * _training_scale(test))
+        min_side = _BEST_WORD_SIDE / (zoom_between * training_scale(test))
         merged = _merge_two(merged, found[number], min_side)
     order = np.argsort(merged.quads[..., 1].min(axis=1), kind="stable")  # Topmost first.
     return Quads(merged.quads[order], merged.scores[order])
