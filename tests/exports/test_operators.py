@@ -2,7 +2,6 @@
 
 import mxnet as mx
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 from easydict import EasyDict
@@ -134,7 +133,7 @@ def test_winograds_method_gives_the_plain_convolution(sides, dilate):
     symbol = layer(*map(mx.sym.var, inputs | arrays))
     model = to_onnx(symbol.tojson(), arrays, inputs, {"out": inputs["data"]})
     onnx_winograd.mark(model, ["conv"])
-    content = onnx_winograd.rewritten(model.SerializeToString())
-    assert "Conv" not in {node.op_type for node in onnx.load_from_string(content).graph.node}
-    (found,) = onnxruntime.InferenceSession(content).run(None, inputs)
+    onnx_winograd.rewrite(model)
+    assert "Conv" not in {node.op_type for node in model.graph.node}
+    (found,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
     close(found, run_operator(layer, inputs | arrays)[0])

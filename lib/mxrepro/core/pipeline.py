@@ -15,7 +15,7 @@ from PIL.Image import Image, fromarray
 
 from mxrepro.core.review import Explanation, Review
 from mxrepro.dataset.imdb import IMDB
-from mxrepro.errors import NotFiniteError
+from mxrepro.errors import ConfigError, NotFiniteError
 from mxrepro.structures import BACKGROUND, Arrays, Prediction, Sample
 from mxrepro.utils.image_file import IMAGE_SUFFIXES, as_bgr, read_image
 from mxrepro.utils.video_file import VIDEO_SUFFIXES
@@ -109,6 +109,34 @@ class Pipeline(ABC):
     @abstractmethod
     def preprocessing(self) -> dict[str, Any]:
         """Return what another program must know to feed an export and to read its outputs."""
+
+    def size_settings(self, width: int, height: int) -> dict[str, Any]:
+        """Return the settings, by dotted key, that give the network's input this size.
+
+        By default that is `TEST.SIZE`, or `SIZE` for a model whose input is square.
+        """
+        cfg = self.cfg
+        if "SIZE" in cfg.TEST:
+            return {"TEST.SIZE": [width, height]}
+        if "SIZE" in cfg:
+            if width != height:
+                raise ConfigError(
+                    f"--size {width}x{height}: {cfg.symbol} takes a square; give {width}x{width}"
+                )
+            return {"SIZE": width}
+        if self.preprocessing()["size"] in ([width, height], (width, height)):
+            return {}
+        raise ConfigError(
+            f"--size {width}x{height}: {cfg.symbol} has no setting for its size; "
+            f"give {'x'.join(map(str, self.preprocessing()['size']))}"
+        )
+
+    def decoder(self) -> Any:
+        """Return the `exports.decoder.Decoder` that puts a box detector's steps into its export."""
+        raise ConfigError(
+            f"--decoded: is for detectors of upright boxes, and {self.cfg.symbol} is not one; "
+            "leave it out"
+        )
 
     def plain_inputs(self, inputs: Arrays) -> Arrays:
         """Return what an export reads, given `test_inputs`. With none, it has nothing to do."""

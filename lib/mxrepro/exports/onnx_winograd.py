@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from mxrepro.exports.builder import Builder, Value
 from mxrepro.utils.winograd_matrices import A, B, G
@@ -52,9 +52,9 @@ def _convolve(
     return (g.Gather(tiles, rows + x_place * down * across + x_tile) + bias).transpose(0, 3, 1, 2)
 
 
-def rewritten(content: bytes) -> bytes:
-    """Return the model with its marked convolutions replaced, unless they are quantised."""
-    model, g = onnx.load_from_string(content), Builder()
+def rewrite(model: onnx.ModelProto) -> None:
+    """Replace the marked convolutions, unless they are quantised. A batch is then one image."""
+    g = Builder()
     shapes = {tensor.name: tensor.dims for tensor in model.graph.initializer}
     for node in model.graph.node:
         shape = shapes.get(node.input[1]) if node.doc_string == _MARK else None
@@ -66,8 +66,7 @@ def rewritten(content: bytes) -> bytes:
         result = _convolve(g, x, kernel, bias, shape, dilate)
         g.nodes.append(helper.make_node("Identity", [result.name], node.output))
     if not g.constants:
-        return content
+        return
     model.graph.ClearField("node")
     model.graph.node.extend(g.nodes)
-    model.graph.initializer.extend(numpy_helper.from_array(x, n) for n, x in g.constants.items())
-    return model.SerializeToString()
+    model.graph.initializer.extend(g.initializers())

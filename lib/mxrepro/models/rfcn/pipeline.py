@@ -151,6 +151,11 @@ class RFCNPipeline(Pipeline):
         sizes = {"short_side": short, "long_side": long, "pad_to": network.IMAGE_STRIDE or 1}
         return {"resize": "fit", **sizes, **Scaling(network.PIXEL_MEANS[::-1]).to_dict()}
 
+    def decoder(self) -> Any:
+        from mxrepro.models.rfcn.decoder import RFCNDecoder  # It imports ONNX.
+
+        return RFCNDecoder(self.cfg, self.test_scales)
+
     def plain_inputs(self, inputs: Arrays) -> Arrays:
         return _of_scale(inputs, 0)
 

@@ -155,6 +155,11 @@ class YOLOv3Pipeline(Pipeline):
         objectness = expit(outputs["slots"][0, :, 4])
         return explain_objectness(objectness, self.heads, inputs, sample.image, found)
 
+    def decoder(self) -> Any:
+        from mxrepro.models.yolov3.decoder import YOLOv3Decoder  # It imports ONNX.
+
+        return YOLOv3Decoder(self.cfg, self._grid)
+
     def preprocessing(self) -> dict[str, Any]:
         heads = [
             {"stride": head.stride, "anchors": head.anchors.tolist(), "scale_xy": head.scale_xy}
