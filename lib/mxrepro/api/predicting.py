@@ -20,6 +20,7 @@ from mxrepro.config.loading import flatten, parse_overrides
 from mxrepro.core.pipeline import Pipeline, Runner
 from mxrepro.errors import ConfigError, DataError
 from mxrepro.exports.folder import Export, find_export
+from mxrepro.exports.pipelines import export_pipeline
 from mxrepro.exports.runners import export_runner
 from mxrepro.models import model_class, pipeline_class
 from mxrepro.registry import MODELS, model_of
@@ -138,7 +139,7 @@ class ExportPredictor(Predictor):
             runtime.start()
             self._devices = runtime.devices(cfg.gpus)
         self.source = self._export = export
-        self.model = pipeline_class(cfg.symbol)(cfg)
+        self.model = export_pipeline(export, pipeline_class(cfg.symbol)(cfg))
         self.runner = self._runner_on(self._devices[0])
         self.results_suffix = f"-{export.path.resolve().name}"
 
