@@ -9,7 +9,17 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import commands, pixellink, pointgnn, precision, rfcn, saliency, workers, yolov3
+from benchmarks import (
+    commands,
+    pixellink,
+    pointgnn,
+    precision,
+    rfcn,
+    runtimes,
+    saliency,
+    workers,
+    yolov3,
+)
 from benchmarks.table import table
 from benchmarks.timing import Figures, Options
 from mxrepro.utils import runtime
@@ -31,6 +41,7 @@ BENCHES: dict[str, Callable[[Options], Figures]] = {
     "psroi": rfcn.bench_psroi,
     "test": rfcn.bench_test,
     "exports": rfcn.bench_exports,
+    "runtimes": runtimes.bench_runtimes,
     "train": rfcn.bench_train,
     "memory": rfcn.bench_memory,
     "deformable-test": rfcn.bench_deformable_test,

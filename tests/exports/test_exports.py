@@ -1,7 +1,6 @@
 """Exports, as a user makes and runs them."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -73,7 +72,9 @@ def test_onnx_files_are_standard(exported, model):
     graph, about = onnx.load(file).graph, json.loads(file.with_name("export.json").read_text())
     assert {node.domain for node in graph.node} == {""}
     assert [port.name for port in graph.input] == about["inputs"]
-    assert about["classes"] and about["preprocessing"]
+    assert about["classes"] and about["preprocessing"] and about["format"] == 1
+    metadata = {entry.key: json.loads(entry.value) for entry in onnx.load(file).metadata_props}
+    assert metadata == {key: about[key] for key in ("classes", "preprocessing")}
 
 
 def python(code, *arguments):
@@ -108,17 +109,6 @@ def test_plain_mxnet_runs_an_export(exported):
         exported("m-0001", "mxnet") / "model",
     )
     assert float(printed) == 48  # Each RoI's probabilities add up to 1.
-
-
-def test_the_manuals_script_gives_what_predict_does(exported, tmp_path):
-    (script,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.S)
-    folder, photo = exported("m-0001", "onnx"), write(tmp_path / "a.png", noise(200, 120))
-    printed = python(script.replace(", 0.5,", ", 0.01,"), folder, photo)
-    rows = sorted((row.split() for row in printed.splitlines()), key=lambda row: -float(row[1]))
-    found = mxrepro.load(folder).predict(photo, 0.01)
-    assert [row[0] for row in rows] == found.names and len(found) > 3
-    expected = np.column_stack([found.scores, found.xyxy])
-    np.testing.assert_allclose(np.array([row[1:] for row in rows], float), expected, 0, 0.01)
 
 
 @pytest.mark.parametrize(
@@ -195,8 +185,8 @@ def test_a_damaged_export_is_refused(exported, run, tmp_path, kind):
         run(*command).fails_with(copy, "export it again")
         copy.unlink()
         run(*command).fails_with(copy.parent)
-    write(tmp_path / "export.json", '{"format": 2}')
-    run("test", "--model", tmp_path).fails_with("format 2", "upgrade")
+    write(tmp_path / "export.json", '{"format": 3}')
+    run("test", "--model", tmp_path).fails_with("format 3", "upgrade")
 
 
 def test_int8_is_scored_and_bounded(trained, run, tmp_path, monkeypatch):

@@ -19,7 +19,8 @@ SMALL |= dict.fromkeys(
 SMALL |= {"bf16-yolov3-quick": YOLO, "bf16-pixellink-quick": ["TRAIN.SIZE=64"]}
 SMALL["bf16-saliency-quick"] = SMALL["saliency-test"]
 SMALL |= dict.fromkeys(("fpn-train", "fpn-test"), (*RFCN, "symbol=resnet_v1_18_fpn_rcnn"))
-LONG = ["workers", "exports", "yolov3-test", "yolov3-train", "pointgnn"]
+SMALL["runtimes"] = ["network.WIDTH=2"]
+LONG = ["workers", "exports", "runtimes", "yolov3-test", "yolov3-train", "pointgnn"]
 LONG += [name for name in bench.BFLOAT16 if name != "bf16-test"]
 
 
@@ -40,6 +41,7 @@ def test_each_benchmark_runs(name, request):
         "stage 1, speed-up",
         "peak GB",
         "int8 ratio",
+        "MLMSNet in OpenCV, s",
         "random, batch, bfloat16",
     }
     assert headlines & figures.keys() and min(figures.values()) > 0

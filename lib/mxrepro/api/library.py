@@ -9,6 +9,7 @@ from mxrepro.checkpoint.settings import load_recipe
 from mxrepro.config import Overrides
 from mxrepro.core.callback import Callback
 from mxrepro.errors import ConfigError
+from mxrepro.exports.variant import Variant
 from mxrepro.registry import EXPORT_FORMATS
 from mxrepro.structures import Scores
 from mxrepro.utils.files import StrPath
@@ -55,12 +56,17 @@ def export(
     *,
     int8: bool = False,
     max_loss: float | None = None,
+    size: tuple[int, int] | None = None,
+    batch: int | str | None = None,
+    decoded: bool = False,
     cfg: StrPath | None = None,
     overrides: Overrides = None,
 ) -> Path:
     """Write a model for other programs into the folder `out`, and return that.
 
     `int8` quantises ONNX, which may cost `max_loss` of the headline score.
+    `size` fixes an ONNX input's width and height. `batch` is its count of images, or "free".
+    A `decoded` detector takes uint8 pixels, and gives final boxes, scores and classes.
     """
     from mxrepro.api import exporting
 
@@ -70,6 +76,7 @@ def export(
         raise ConfigError("--max-loss: is for --int8; add that, or leave it out")
     if int8 and max_loss is None:
         max_loss = DEFAULT_MAX_LOSS
+    variant = Variant.checked(size, batch, decoded)
     folder = Path(out).expanduser()
-    exporting.export(*open_model(run, cfg, overrides), format, folder, max_loss)
+    exporting.export(*open_model(run, cfg, overrides), format, folder, max_loss, variant)
     return folder

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from mxrepro.api.predicting import Predictor
 from mxrepro.checkpoint.file import TrainingData
 from mxrepro.checkpoint.fingerprints import image_hash
 from mxrepro.core.held_out import HeldOutSet, require_data_path
 from mxrepro.core.model import Model
-from mxrepro.core.pipeline import Runner
+from mxrepro.core.pipeline import Pipeline, Runner
 from mxrepro.core.tester import score_set
 from mxrepro.dataset import IMDB, open_training_sets
 from mxrepro.dataset.checking import require_labelled, require_sound
@@ -86,16 +87,16 @@ class Int8Check:
         for imdb, index in progress(self._calibration, "calibrating", count):
             yield model.plain_inputs(model.test_inputs(imdb[index]))
 
-    def _score(self, runner: Runner) -> Scores:
+    def _score(self, pipeline: Pipeline, runner: Runner) -> Scores:
         with tempfile.TemporaryDirectory() as scratch:
-            return score_set(self._model, [runner], self._scored, Path(scratch))
+            return score_set(pipeline, [runner], self._scored, Path(scratch))
 
-    def compare(self, original: Runner, quantised: Runner) -> dict[str, object]:
+    def compare(self, original: Runner, quantised: Predictor) -> dict[str, object]:
         """Return the headline score before and after. Refuse a loss above the limit."""
         image_set = self._scored.image_set
-        name, before = next(iter(self._score(original).items()))
+        name, before = next(iter(self._score(self._model, original).items()))
         before = before or 0
-        after = self._score(quantised)[name] or 0
+        after = self._score(quantised.model, quantised.runner)[name] or 0
         if before == 0 and self._max_loss < 1:
             raise RunError(
                 f"--int8: the model has no {name} above 0 on {image_set}, so a loss would not "
