@@ -112,6 +112,39 @@ def test_other_runtimes_give_the_models_outputs(exported, model, load, batch):
         np.testing.assert_allclose(found[number], expected[0], 1e-4, 1e-4)
 
 
+def export_untrained(recipe, settings, variant, folder):
+    """Export a recipe's first weights, and return their predictor."""
+    cfg = load_config(recipe, settings)
+    model, arrays = model_class(cfg.symbol).start(cfg)
+    weights = Checkpoint(folder, arrays, None)
+    exporting.export(model.cfg, weights, "onnx", folder, variant=variant)
+    return mxrepro.api.Predictor(model.cfg, weights)
+
+
+@slow
+@pytest.mark.parametrize("load", [in_opencv, OPENVINO])
+@pytest.mark.parametrize(
+    ("recipe", "settings"),
+    [
+        ("yolov3/demo", {"network.BACKBONE": "resnet18_v1b"}),
+        ("yolov3/demo", {"network.CFG": "yolov3-tiny.cfg", "network.ANCHORS": "auto"}),
+        ("pixellink/demo", {"network.FUSION": "scores", "network.STRIDE": 2}),
+        ("pixellink/demo", {"network.BACKBONE": "resnet18_v1b"}),
+        ("saliency/demo", {"network.BACKBONE": "resnet18_v1b"}),
+        ("saliency/demo", {"network.EDGES": True, "TEST.maps": True}),
+    ],
+)
+def test_other_networks_run_in_other_runtimes(recipe, settings, load, request, tmp_path):
+    if "network.CFG" in settings:
+        cfg_file = request.getfixturevalue("shared") / "darknet" / settings["network.CFG"]
+        settings = settings | {"network.CFG": cfg_file}
+    export_untrained(recipe, settings, Variant((128, 128), 2), tmp_path)
+    data = np.random.RandomState(0).randn(2, 3, 128, 128).astype("f")
+    expected = in_onnxruntime(tmp_path / "model.onnx")(data)
+    for found, wanted in zip(load(tmp_path / "model.onnx")(data), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, 0, 1e-4 * max(np.abs(wanted).max(), 1))
+
+
 @pytest.mark.parametrize("model", SIZES)
 def test_a_fixed_file_predicts_as_its_checkpoint_on_images_of_any_shape(exported, model):
     native = mxrepro.load(STORED / f"{model}.params", overrides=SIZES[model][1])
@@ -319,14 +352,14 @@ def test_darknets_weights_decode_real_photos(name, settings, load, shared, photo
 
 @slow
 @pytest.mark.parametrize("load", [in_onnxruntime, OPENVINO])
-@pytest.mark.parametrize("recipe", ["rfcn/demo", "faster_rcnn/demo", "fpn/demo"])
-def test_two_stage_detectors_decode_real_photos(recipe, load, photos, tmp_path):
-    cfg = load_config(recipe, {"TEST.max_per_image": 20})
-    model, arrays = model_class(cfg.symbol).start(cfg)
-    weights = Checkpoint(tmp_path, arrays, None)
-    exporting.export(model.cfg, weights, "onnx", tmp_path, variant=Variant(decoded=True))
+@pytest.mark.parametrize(
+    ("recipe", "network"),
+    [("rfcn", "rfcn"), ("rfcn", "rfcn_dcn"), ("faster_rcnn", "rcnn"), ("fpn", "fpn_rcnn")],
+)
+def test_two_stage_detectors_decode_real_photos(recipe, network, load, photos, tmp_path):
+    settings = {"symbol": f"resnet_v1_18_{network}", "TEST.max_per_image": 20}
+    native = export_untrained(f"{recipe}/demo", settings, Variant(decoded=True), tmp_path)
     network = load(tmp_path / "model.onnx")
-    native = mxrepro.api.Predictor(model.cfg, weights)
     for image in photos[:3]:
         assert len(native.predict(image)) >= 20
         assert_same_detections(native.predict(image), *network(image))

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 from benchmarks import pixellink, saliency, yolov3
 from benchmarks.timing import Figures, Options, make_model, make_sample, race
@@ -44,10 +45,11 @@ def in_opencv(file: Path) -> Network:
 
     cv2.setNumThreads(runtime.thread_count())
     network = cv2.dnn.readNet(str(file))
+    names = [port.name for port in onnx.load(file).graph.output]
 
     def run(data: np.ndarray) -> list[np.ndarray]:
         network.setInput(data)
-        return list(network.forward(network.getUnconnectedOutLayersNames()))
+        return list(network.forward(names))
 
     return run
 
