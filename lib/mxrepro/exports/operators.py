@@ -29,7 +29,7 @@ def _pooling(g: Builder, a: Attributes, x: Value) -> Value:
     largest = a.get("pool_type", "max") == "max"
     if a.get("global_pool"):
         return g.GlobalMaxPool(x) if largest else g.GlobalAveragePool(x)
-    window = _window(a) | {"ceil_mode": int(a.get("pooling_convention") == "full")}
+    window: dict[str, Any] = _window(a) | {"ceil_mode": int(a.get("pooling_convention") == "full")}
     if largest or a["kernel"] == (1, 1):  # The maximum of one cell needs no rounding in int8.
         return g.MaxPool(x, **window)
     counts_padding = a.get("count_include_pad", True)

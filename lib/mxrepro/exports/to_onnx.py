@@ -38,7 +38,7 @@ def _merge_groups(graph: dict[str, Any]) -> None:
     The group's last node has the attributes `__operator__`, which names a converter, and
     `__operands__`, which lists the names of the nodes that the group reads.
     """
-    numbers = {}
+    numbers: dict[str, int] = {}
     for number, node in enumerate(graph["nodes"]):
         if "__operator__" in node.get("attrs", {}):
             attributes = _attributes(node)

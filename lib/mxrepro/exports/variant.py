@@ -71,7 +71,7 @@ class Variant:
 
     def fixed_settings(self, pipeline: Pipeline) -> dict[str, Any]:
         """Return, by dotted key, the pipeline's settings that this variant puts into the file."""
-        settings = {}
+        settings: dict[str, Any] = {}
         if self.size:
             settings |= pipeline.size_settings(*pipeline.preprocessing()["size"])
         if self.decoded:
