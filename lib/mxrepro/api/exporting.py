@@ -194,7 +194,8 @@ class _Writer:
         examples = self._inputs[0] | self._expected[0]
         onnx_form.finish(self._folder, variant, model, examples, metadata)
         if int8:
-            about["int8"] = int8.compare(self._native, self._reopen(variant))
+            quantised = self._reopen(variant)
+            about["int8"] = int8.compare(self._native, quantised.runner, quantised.model)
         elif variant.decoded:
             self._reopen(variant).predict_sample(self._samples[0])  # The joined graph must run.
         write_manifest(self._folder, self._kind, self._record, about, variant)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from mxrepro.api.predicting import Predictor
 from mxrepro.checkpoint.file import TrainingData
 from mxrepro.checkpoint.fingerprints import image_hash
 from mxrepro.core.held_out import HeldOutSet, require_data_path
@@ -91,12 +90,17 @@ class Int8Check:
         with tempfile.TemporaryDirectory() as scratch:
             return score_set(pipeline, [runner], self._scored, Path(scratch))
 
-    def compare(self, original: Runner, quantised: Predictor) -> dict[str, object]:
-        """Return the headline score before and after. Refuse a loss above the limit."""
+    def compare(
+        self, original: Runner, quantised: Runner, pipeline: Pipeline | None = None
+    ) -> dict[str, object]:
+        """Return the headline score before and after. Refuse a loss above the limit.
+
+        `pipeline` is that of the `quantised` runner, if it is not the model's own.
+        """
         image_set = self._scored.image_set
         name, before = next(iter(self._score(self._model, original).items()))
         before = before or 0
-        after = self._score(quantised.model, quantised.runner)[name] or 0
+        after = self._score(pipeline or self._model, quantised)[name] or 0
         if before == 0 and self._max_loss < 1:
             raise RunError(
                 f"--int8: the model has no {name} above 0 on {image_set}, so a loss would not "

@@ -69,8 +69,9 @@ def _ranges(file: Path, inputs: Iterator[Arrays]) -> Any:
 
     with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
         measuring = str(Path(scratch, "measuring.onnx"))
+        kinds = [*_QUANTISED, "Softmax"]  # onnxruntime 1.20 needs a range for each softmax.
         calibrator = create_calibrator(
-            file, _QUANTISED, measuring, extra_options={"moving_average": True}
+            file, kinds, measuring, extra_options={"moving_average": True}
         )
         # Its own session holds every map until the pass ends, and then doubles that with a plan
         # of the memory: 5 GB for a VGG-16 at 1280×768. This one frees each map once it is read.

@@ -83,9 +83,10 @@ def area(g: Builder, image: Value, size: Value) -> Value:
 
 
 def _resize(g: Builder, image: Value, size: Value, **attributes: object) -> Value:
-    planes = g.Unsqueeze(image.transpose(2, 0, 1), [0]).astype(np.float32)
+    # After an `Unsqueeze`, onnxruntime 1.20 would move the transpose to where cubic resizing fails.
+    planes = image.transpose(2, 0, 1).reshape(1, 3, image.side(0), image.side(1))
     shape = g.Concat([1, 3], g.Gather(size, [1, 0]), axis=0)
-    resized = g.Resize(planes, None, None, shape, **attributes)
+    resized = g.Resize(planes.astype(np.float32), None, None, shape, **attributes)
     return g.Squeeze(resized, [0]).transpose(1, 2, 0)
 
 
