@@ -10,9 +10,23 @@ flavor = os.environ.get("MXREPRO_FLAVOR") or "cpu"
 if flavor not in FLAVORS:
     raise SystemExit(f"MXREPRO_FLAVOR is {flavor!r}; give {' or '.join(FLAVORS)}")
 
+# With these, the GPU build needs only NVIDIA's driver. RTX 40 cards need NVRTC 11.8.
+CUDA_LIBRARIES = [
+    "nvidia-cublas-cu11==11.11.3.6",
+    "nvidia-cuda-nvrtc-cu11==11.8.89",
+    "nvidia-cuda-runtime-cu11==11.8.89",
+    "nvidia-cudnn-cu11==8.9.6.50",
+    "nvidia-cufft-cu11==10.9.0.58",
+    "nvidia-curand-cu11==10.3.0.86",
+    "nvidia-cusolver-cu11==11.4.1.48",
+    "nvidia-nccl-cu11==2.21.5",
+    "nvidia-nvtx-cu11==11.8.86",
+]
+
 # MXNet needs NumPy 1, which ends at Python 3.12. OpenCV 4.12 needs NumPy 2.
 WITH_MXNET = [
     f"{FLAVORS[flavor]}==1.9.1",
+    *(CUDA_LIBRARIES if flavor == "cu112" else []),
     "gluoncv==0.10.5.post0",
     "opencv-python>=4.8,<4.12",
 ]
