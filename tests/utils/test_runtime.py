@@ -79,8 +79,8 @@ def test_metrics_need_nothing_else_of_ours():
     ("library", "fix"),
     [
         ("libGL.so.1", "apt install libgl1"),
-        ("libcudart.so.11.0", "CUDA 11.2"),
-        ("libcudnn.so.8", "cuDNN 8"),
+        ("libcudart.so.11.0", "FLAVOR=cu112"),
+        ("libcuda.so.1", "NVIDIA's driver"),
     ],
 )
 def test_a_missing_system_library_is_named(tmp_path, monkeypatch, library, fix):

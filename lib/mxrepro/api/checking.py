@@ -2,6 +2,7 @@
 
 import logging
 import platform
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from pathlib import Path
@@ -19,7 +20,7 @@ from mxrepro.dataset import IMDB, open_set
 from mxrepro.dataset.checking import Findings, inspect_set, require_labelled, shared_images
 from mxrepro.errors import DataError, MxreproError
 from mxrepro.models import model_class
-from mxrepro.utils import runtime
+from mxrepro.utils import cuda, runtime
 
 logger = logging.getLogger(__name__)
 
@@ -28,9 +29,15 @@ def describe_install() -> str:
     runtime.start()
     names = ("mxnet", "numpy", "cv2", "numba")
     versions = ", ".join(f"{name} {import_module(name).__version__}" for name in names)
+    count = runtime.gpu_count()
+    cards = Counter(cuda.cards() if count else [])
+    kinds = "".join(
+        f"; {number} × {card}{'' if card.runs_mxnet else ', which MXNet cannot use'}"
+        for card, number in cards.items()
+    )
     return (
         f"mxrepro {__version__} on Python {platform.python_version()}, {versions}; "
-        f"{runtime.thread_count()} threads, {runtime.gpu_count()} GPUs"
+        f"{runtime.thread_count()} threads, {count} GPUs{kinds}"
     )
 
 
@@ -110,6 +117,7 @@ def check(cfg: EasyDict | None) -> None:
         seen = TrainingData(distinct_images(trained_on), earlier=pretrained_on(cfg))
         HeldOutSet(cfg, cfg.dataset.val_image_set).require_fair(cfg, seen)
 
+    report.attempt(runtime.gpu_numbers, cfg.gpus)
     training_names = IMDB.split_sets(cfg.dataset.image_set)
     for name in training_names:
         report.attempt(check_set, name, training)

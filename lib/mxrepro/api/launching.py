@@ -20,7 +20,7 @@ from easydict import EasyDict
 from mxrepro.checkpoint.run_folder import RunFolder
 from mxrepro.config import dump_config
 from mxrepro.errors import ConfigError, RunError, StoppedError
-from mxrepro.utils import runtime
+from mxrepro.utils import cuda, runtime
 from mxrepro.utils.files import write_text
 from mxrepro.utils.signals import stop_requests
 
@@ -112,6 +112,19 @@ def _environment(layout: Layout) -> dict[str, str]:
     }
 
 
+def _gpu_variables(cfg: EasyDict, workers: int) -> dict[str, dict[str, str]]:
+    """Return, by its name, the variables that keep each worker on its own GPUs."""
+    if not cfg.gpus or not cuda.cards():
+        return {}
+    runtime.start()
+    gpus = runtime.gpu_numbers(cfg.gpus)
+    variables = {}
+    for worker in range(workers if gpus else 0):
+        first = gpus[min(worker, len(gpus) - 1)]  # Further workers share the last GPU.
+        variables[f"worker {worker}"] = cuda.with_first_gpu(first, runtime.gpu_count())
+    return variables
+
+
 def _cause(name: str, status: int, notes: Path) -> str:
     """Return why a process ended: the message that it left in `notes`, or else its status."""
     with suppress(FileNotFoundError):
@@ -149,7 +162,8 @@ def _supervise(processes: dict[str, subprocess.Popen], hosts: _Hosts, notes: Pat
 
 def train_with_workers(cfg: EasyDict, layout: Layout, flags: Sequence[str] = ()) -> None:
     """Run this host's processes. `flags` may hold `resume` or `restart`."""
-    environment = _environment(layout)
+    environment = _environment(layout)  # First, since starting MXNet sets OMP_NUM_THREADS.
+    gpu_variables = _gpu_variables(cfg, layout.workers)
     hosts = _Hosts(RunFolder.of(cfg).path, layout)
     names = ["scheduler", "server"] if layout.rank == 0 else ["server"]
     names += [f"worker {number}" for number in range(layout.workers)]
@@ -165,7 +179,7 @@ def train_with_workers(cfg: EasyDict, layout: Layout, flags: Sequence[str] = ())
                 [sys.executable, "-m", "mxrepro.cli.member", *arguments],
                 stdin=subprocess.PIPE,
                 stdout=2 if sys.stdout is sys.stderr else None,
-                env=environment,
+                env=environment | gpu_variables.get(name, {"CUDA_VISIBLE_DEVICES": ""}),
                 start_new_session=True,
             )
             processes[name] = running.enter_context(process)

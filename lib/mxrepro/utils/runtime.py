@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 from mxrepro.errors import InstallError
-from mxrepro.utils import processor
+from mxrepro.utils import cuda, processor
 
 logger = logging.getLogger(__name__)
 
@@ -22,11 +22,13 @@ _PROVIDERS = {
     "libgthread": "apt install libglib2.0-0",
     "libgomp": "apt install libgomp1",
     "libquadmath": "apt install libquadmath0",
-    "libcudnn": "install cuDNN 8 for CUDA 11.2",
-    "libnccl": "install NCCL 2 for CUDA 11.2",
-    "libcuda.so": "install NVIDIA's driver",
-    "libcu": "install CUDA 11.2 and put its lib64 on LD_LIBRARY_PATH",
-    "libnv": "install CUDA 11.2 and NVIDIA's driver",
+    "libz.": "apt install zlib1g",
+    "libcuda.so": "install NVIDIA's driver, or the CPU build: `make setup FLAVOR=cpu`",
+    **dict.fromkeys(
+        ("libcu", "libnv", "libnccl"),
+        "NVIDIA's wheels hold it: `make setup FLAVOR=cu112`, or "
+        "`MXREPRO_FLAVOR=cu112 pip install .`",
+    ),
 }
 
 
@@ -63,6 +65,8 @@ def start() -> None:
     os.environ.setdefault("DNNL_PRIMITIVE_CACHE_CAPACITY", "8192")
     # Each new image shape would also repeat cuDNN's search, and print a line.
     os.environ.setdefault("MXNET_CUDNN_AUTOTUNE_DEFAULT", "0")
+    # A freed GPU buffer is reused only for one of the same size, after rounding up to this.
+    os.environ.setdefault("MXNET_GPU_MEM_POOL_PAGE_SIZE", "65536")
     os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")
     # MXNet imports it for one rare job, and that takes a fifth of a short command's time.
     _load_on_first_use("scipy.stats")
@@ -128,13 +132,23 @@ def gpu_count() -> int:
         return 0
 
 
+def gpu_numbers(gpus: str) -> list[int]:
+    """Return those of the GPUs in `gpus` that this machine has. Refuse any that cannot be used."""
+    wanted = [int(number) for number in gpus.split(",") if number]
+    count = gpu_count() if wanted else 0
+    found = [number for number in wanted if number < count]
+    if found:
+        cuda.require_usable(found)
+    return found
+
+
 def devices(gpus: str) -> list[Any]:
     """Return the MXNet contexts, of those that `gpus` lists, that this machine has."""
     import mxnet as mx
 
-    wanted, count = [int(number) for number in gpus.split(",") if number], gpu_count()
-    found = [mx.gpu(number) for number in wanted if number < count]
-    if len(found) < len(wanted):
+    found = [mx.gpu(cuda.device_id(number)) for number in gpu_numbers(gpus)]
+    if gpus and len(found) < len(gpus.split(",")):
+        count = gpu_count()
         logger.warning(
             "gpus is '%s', but MXNet finds %s: running on %s",
             gpus,
@@ -142,3 +156,17 @@ def devices(gpus: str) -> list[Any]:
             ", ".join(map(str, found)) or "the CPU",
         )
     return found or [mx.cpu()]
+
+
+def is_gpu(device: Any) -> bool:
+    """Every choice between the CPU's code and a GPU's asks this, so tests can run both on a CPU."""
+    return device.device_type == "gpu"
+
+
+def release_memory(device: Any) -> None:
+    """Hand back a GPU's freed buffers. MXNet would keep them for buffers of just those sizes."""
+    import mxnet as mx
+
+    if device.device_type == "gpu":
+        mx.nd.waitall()
+        device.empty_cache()
