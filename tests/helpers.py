@@ -45,7 +45,7 @@ def sets(**settings):
     return [f"--set={key.replace('__', '.')}={value}" for key, value in settings.items()]
 
 
-def tiny_recipe(folder, devkit):
+def tiny_recipe(folder, devkit, changes=None):
     """Write a recipe that trains in a second: two epochs of twelve updates."""
     settings = {
         "base": "rfcn/demo",
@@ -61,6 +61,7 @@ def tiny_recipe(folder, devkit):
         "TRAIN.warmup_step": 5,
         "TRAIN.ZOOM": [0.8, 1.25],
         "TRAIN.COLOR_JITTER": 0.1,
+        **(changes or {}),
     }
     (folder / "tiny.yaml").write_text(dump_config(nest(settings)))
     return folder / "tiny.yaml"

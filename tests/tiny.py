@@ -1,5 +1,6 @@
 """Recipes of the Gluon models that train in a second or two."""
 
+from itertools import cycle, islice
 from pathlib import Path
 
 import mxnet as mx
@@ -90,3 +91,27 @@ class Started:
 
     def learner(self, devices=1):
         return self.model.learner([mx.cpu(n) for n in range(devices)], self.weights, {})
+
+
+def updates_of(started, count, parts):
+    """Return the micro-batches of `count` updates, one from each epoch and so from each stage."""
+    samples = started.model.update_shape[1]
+    entries = cycle(started.entries)
+    rng = np.random.RandomState(0)
+
+    def shard(epoch):
+        return started.model.train_inputs([*islice(entries, samples)], Step(0, epoch, 100), rng)
+
+    return [[shard(epoch) for _ in range(parts)] for epoch in range(count)]
+
+
+def moves_and_metrics(started, updates, devices):
+    """Return how far `updates` of SGD move the weights, as one vector, and the metrics."""
+    started.model.cfg.TRAIN.optimizer = "sgd"
+    learner = started.model.learner(devices, started.weights, {})
+    for shards in updates:
+        learner.step(shards, 1e-4)
+    before = started.weights.arrays
+    after = learner.weights()
+    moves = [(after[key] - before[key]).ravel() for key in before if key.startswith("arg:")]
+    return np.concatenate(moves), learner.metrics()

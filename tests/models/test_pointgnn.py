@@ -9,7 +9,7 @@ from mxrepro.bbox.box3d import box_corners, inside, paired_iou
 from mxrepro.config import load_config
 from mxrepro.dataset.kitti import Kitti
 from mxrepro.errors import DataError
-from mxrepro.models.pointgnn import graph, pooling
+from mxrepro.models.pointgnn import gpu_pooling, graph, pooling
 from mxrepro.models.pointgnn.augment import augmented
 from mxrepro.models.pointgnn.merging import Candidates, filled_shares, merge
 from mxrepro.models.pointgnn.model import PointGNN
@@ -37,8 +37,9 @@ def plain_pooling(edges, sent, received, *layers):
 @pytest.mark.parametrize("shapes", [[(7, 5)], [(6, 5), (6,), (19, 6), (19,), (7, 19)]])
 def test_pooling_and_its_gradient_with_ties(pool, shapes, monkeypatch):
     """Senders are drawn with repeats, so that many maxima are shared by several edges."""
-    for name in ("_CPU_EDGES", "_DEVICE_EDGES", "_BACKWARD_VERTICES"):
+    for name in ("_CPU_EDGES", "_BACKWARD_VERTICES"):
         monkeypatch.setattr(pooling, name, 7)
+    monkeypatch.setattr(gpu_pooling, "GROUP_EDGES", 7)
     rng = np.random.RandomState(0)
     starts = np.r_[0, rng.randint(1, 14, 150).cumsum()]
     edges = graph.Edges(starts, rng.randint(0, 6, starts[-1]).astype(np.int32))

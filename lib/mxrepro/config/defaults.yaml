@@ -4,9 +4,10 @@ name: {default: run, type: name, doc: "The run's folder under `output_path`. A r
 output_path: {default: ./output, type: text, doc: Where runs are kept.}
 gpus: {default: '', type: int, min: 0, max: 1023, items: 0, joined: ',', doc: "GPU numbers. Their count, times `TRAIN.BATCH_IMAGES`, is the number of images summed in an update, even on fewer GPUs or on the CPU. Empty means the CPU, and counts as one."}
 seed: {default: 0, type: int, min: 0, max: 4294967295, doc: "Fixes starting weights, data order and augmentation."}
-precision: {default: float32, type: text, choices: [float32, bfloat16, auto], doc: "The [number format](precision.md) of the convolutions on a CPU. `auto` takes `bfloat16` where the processor has instructions for it."}
+precision: {default: float32, type: text, choices: [float32, bfloat16, float16, auto], doc: "The [number format](precision.md) of the convolutions: `bfloat16` is for a CPU, and `float16` for a GPU. `auto` takes `bfloat16` where the processor has instructions for it, and never `float16`."}
 default.kvstore: {default: device, type: text, choices: [device, local, nccl, dist_sync], doc: "`dist_sync` sums gradients over [several workers](many-devices.md), and `--workers` sets it. The others all mean one process."}
 default.frequent: {default: 20, type: int, min: 1, doc: Updates between log lines.}
+default.loader_threads: {default: auto, type: int, min: 1, max: 256, words: [auto], doc: "Threads that read and augment training samples, in each worker. `auto` is 2 on a CPU, and with GPUs [the cores to spare](gpu.md#keeping-the-gpus-busy)."}
 
 dataset.dataset: {default: '', type: text, doc: The data format.}
 dataset.dataset_path: {default: ./data, type: text, doc: The data folder.}

@@ -1,7 +1,9 @@
 """Training a Gluon block."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from itertools import cycle
 from typing import NamedTuple
 
 import mxnet as mx
@@ -11,21 +13,18 @@ from mxnet.gluon import Block, nn
 
 from mxrepro.checkpoint.file import Checkpoint, without_test_arrays
 from mxrepro.core.gluon_blocks import Part, load_weights, parameters
+from mxrepro.core.gradients import Gradients
+from mxrepro.core.loss_scale import LossScale
 from mxrepro.core.model import Model
-from mxrepro.core.optimizers import (
-    Average,
-    FusedOptimizer,
-    Optimizer,
-    ParamGroup,
-    add_gradients,
-    unfrozen,
-)
+from mxrepro.core.optimizers import Average, FusedOptimizer, Optimizer, ParamGroup, unfrozen
 from mxrepro.core.pipeline import Runner
+from mxrepro.core.readings import Readings
 from mxrepro.core.symbol_backend import SymbolRunner
 from mxrepro.core.team import ALONE, Team
 from mxrepro.errors import ConfigError, NotFiniteError
 from mxrepro.speed.tuning import choose_precision
 from mxrepro.structures import Arrays
+from mxrepro.utils import runtime
 from mxrepro.utils.memory import Trimmer
 
 Losses = dict[str, mx.nd.NDArray]
@@ -94,25 +93,27 @@ class GluonLearner:
         trained = {name: self._live[home][name] for group in self._groups for name in group.rates}
         method = cfg.TRAIN.optimizer
         self._optimizer: Optimizer
-        if home.device_type == "cpu":
-            self._optimizer = FusedOptimizer(method, trained, state, self._live[home], {})
-        else:
+        if runtime.is_gpu(home):
             self._optimizer = Optimizer(method, trained, state)
+        else:
+            self._optimizer = FusedOptimizer(method, trained, state, self._live[home], {})
         self._average = None
         if cfg.TRAIN.AVERAGE:
             arrays = {key: parameter.data(home) for key, parameter in self._by_key.items()}
             self._average = Average(cfg.TRAIN.AVERAGE, arrays, weights.arrays, state)
         has_parts = any(phase.parts for phase in phases)
         self._precision = choose_precision(cfg.precision, home) if has_parts else "float32"
+        self._loss_scale = LossScale(self._precision, state)
         self._phase = -1
+        self._readings = Readings()
         self._losses: dict[str, list[float]] = defaultdict(list)
         self._trimmer = Trimmer()
 
     def _enter(self, phase: int, team: Team) -> None:
+        for part in self.phases[self._phase].parts:
+            part.release()
         self._phase = phase
         trained = self._groups[phase].rates
-        for name, parameter in self._by_name.items():
-            parameter.grad_req = "write" if name in trained else "null"
 
         def set_statistics(child: Block) -> None:
             if isinstance(child, nn.BatchNorm):
@@ -127,45 +128,54 @@ class GluonLearner:
             parameter.set_data(shared[parameter.name])
         for part in self.phases[phase].parts:
             part.compile(self._live, trained, self._precision)
+        self._attach_gradients(trained)
+
+    def _attach_gradients(self, trained: Collection[str]) -> None:
+        """Have autograd write the gradients of the `trained` parameters, and of no others."""
+        self._gradients = Gradients(
+            {device: {name: live[name] for name in trained} for device, live in self._live.items()}
+        )
+        for device, live in self._live.items():
+            gradients = self._gradients.arrays[device]
+            for name, array in live.items():
+                if name in trained:
+                    mx.autograd.mark_variables([array], [gradients[name]], "write")
+                else:
+                    mx.autograd.mark_variables([array], [mx.nd.empty(1, device)], "null")
 
     def gradients(self, shards: Sequence[Arrays], team: Team = ALONE) -> dict[str, mx.nd.NDArray]:
         """Return the mean gradient of each trained parameter, on the first device."""
         phase = int(shards[0].get("phase", 0))
         if phase != self._phase:
             self._enter(phase, team)
-        trained = self._groups[phase].rates
         count = team.add(len(shards))
-        sums: dict[str, mx.nd.NDArray] = {}
-        for start in range(0, len(shards), len(self.devices)):
-            together = zip(self.devices, shards[start:], strict=False)
-            losses = {device: self._backward(shard, device, count) for device, shard in together}
-            for device in losses:
-                self._measure(losses[device])
-                gradients = {name: self._live[device][name].grad for name in trained}
-                if count == 1:
-                    return gradients
-                add_gradients(sums, gradients, self.devices[0])
-        team.add_arrays(sums)
-        return sums
+        for shard, device in zip(shards, cycle(self.devices)):
+            losses = self._backward(shard, device, count)
+            if count > 1:
+                self._gradients.accumulate(device)
+            values = mx.nd.concat(*losses.values(), dim=0)
+            self._readings.add(values, partial(self._measure, list(losses)))
+        return self._gradients.total(team, self._loss_scale.value)
 
     def _backward(self, shard: Arrays, device: mx.Context, shards: int) -> Losses:
         if "seed" in shard:
             mx.random.seed(int(shard["seed"]), device)
         with mx.autograd.record():
             losses = self.phases[self._phase].loss(shard, device)
-            total = mx.nd.add_n(*losses.values()) / shards
+            total = mx.nd.add_n(*losses.values()) / (shards / self._loss_scale.value)
         total.backward()
         return losses
 
-    def _measure(self, losses: Losses) -> None:
-        for name, loss in losses.items():
-            value = float(loss.asscalar())
+    def _measure(self, names: Sequence[str], values: np.ndarray) -> None:
+        for name, value in zip(names, values.tolist(), strict=True):
             if not np.isfinite(value):
                 raise NotFiniteError(f"{name} is NaN or infinite")
             self._losses[name].append(value)
 
     def step(self, shards: Sequence[Arrays], lr: float, team: Team = ALONE) -> None:
         gradients = self.gradients(shards, team)
+        if not self._loss_scale.accepts(self._gradients):
+            return
         self._optimizer.update(self._groups[self._phase], gradients, lr)
         if self._average:
             self._average.update()
@@ -176,6 +186,7 @@ class GluonLearner:
         self._trimmer.trim()
 
     def metrics(self) -> dict[str, float]:
+        self._readings.flush()
         return {name: float(np.mean(values)) for name, values in self._losses.items()}
 
     def add_metric(self, metric: mx.metric.EvalMetric) -> None:
@@ -185,14 +196,17 @@ class GluonLearner:
         )
 
     def reset_metrics(self) -> None:
+        self._readings.flush()
         self._losses.clear()
 
     def weights(self) -> Arrays:
+        self._readings.flush()
         arrays = {key: one.data(self.devices[0]).asnumpy() for key, one in self._by_key.items()}
         return arrays | (self._average.weights() if self._average else {})
 
     def state(self) -> Arrays:
-        return self._optimizer.state() | (self._average.state() if self._average else {})
+        state = self._optimizer.state() | self._loss_scale.state()
+        return state | (self._average.state() if self._average else {})
 
     def graph(self) -> None:
         return None

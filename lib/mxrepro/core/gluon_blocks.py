@@ -1,5 +1,6 @@
 """Gluon blocks as the engine's weights: NumPy arrays, keyed `arg:` or `aux:` and a dotted path."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
@@ -9,12 +10,12 @@ from mxnet.gluon import Block, HybridBlock, Parameter
 from mxnet.symbol import Symbol
 
 from mxrepro.checkpoint.file import Checkpoint, fit_arrays, with_test_arrays
+from mxrepro.core.device_arrays import NDArrays, upload
 from mxrepro.core.model import Graph
 from mxrepro.speed.frozen import split_frozen
 from mxrepro.speed.tuning import tune
 from mxrepro.structures import Arrays, Shapes
-
-NDArrays = dict[str, mx.nd.NDArray]
+from mxrepro.utils import runtime
 
 
 def parameters(block: Block) -> dict[str, Parameter]:
@@ -57,13 +58,16 @@ def load_weights(block: Block, arrays: Arrays, devices: list[mx.Context], source
 class Part:
     """A training graph through some layers of `block`, whose parameters have the `names`.
 
-    The learner compiles it at the start of each phase that lists it.
+    The learner compiles it at the start of each phase that lists it, and releases it at the end.
     """
 
     def __init__(self, block: Block, graph: Callable[[Symbol], Sequence[Symbol]]) -> None:
         self._named = {parameter.name: parameter for parameter in parameters(block).values()}
         self._trace = lambda: mx.sym.Group([*graph(mx.sym.var("data"))])
         self.names = self._named.keys() & self._trace().list_inputs()
+        self._arrays: dict[mx.Context, NDArrays] = {}
+        self._frozen: _Compiled | None = None
+        self._rest: _Compiled | None = None
 
     def compile(
         self, live: Mapping[mx.Context, NDArrays], trained: Collection[str], precision: str
@@ -81,21 +85,26 @@ class Part:
         values = {name: self._named[name].data(home).asnumpy() for name in self.names}
         tuned = tune(self._trace(), values, precision, trained, unfolded=changing)
         frozen, self._links, rest = split_frozen(tuned.graph, changing)
-        if frozen is not None and home.device_type == "cpu":
+        if frozen is not None and not runtime.is_gpu(home):
             frozen = frozen.get_backend_symbol("MKLDNN")
-        self._frozen = None if frozen is None else _Compiled(frozen)
-        self._rest = _Compiled(rest)
-        self._arrays = {}
+        self._frozen = None if frozen is None else _Compiled(frozen, list(live))
+        self._rest = _Compiled(rest, list(live))
         for device, arrays in live.items():
             for name in changing & tuned.lowered:
                 if arrays[name].dtype == np.float32:
                     arrays[name] = tuned.array_on(device, name)
-                    mx.autograd.mark_variables([arrays[name]], [arrays[name].copy()])
             constants = {name: tuned.array_on(device, name) for name in self.names - changing}
             self._arrays[device] = arrays | constants
 
+    def release(self) -> None:
+        """Free the compiled graphs, which keep the memory of all their feature maps."""
+        self._arrays.clear()
+        self._frozen = None
+        self._rest = None
+
     def __call__(self, data: np.ndarray, device: mx.Context) -> list[mx.nd.NDArray]:
-        arrays = self._arrays[device] | {"data": mx.nd.array(data, device)}
+        assert self._rest
+        arrays = self._arrays[device] | {"data": upload(data, device)}
         if self._frozen:
             with mx.autograd.pause():
                 arrays.update(zip(self._links, self._frozen(arrays), strict=True))
@@ -103,17 +112,29 @@ class Part:
 
 
 class _Compiled:
-    """A Symbol that autograd can record. It is compiled again when the shape of `data` changes."""
+    """A Symbol that autograd can record, which keeps its buffers from one pass to the next.
 
-    def __init__(self, symbol: Symbol) -> None:
+    On a CPU it is compiled again when the shape of `data` changes. On GPUs, where that would keep
+    them waiting, it is compiled again only for a larger one.
+    """
+
+    def __init__(self, symbol: Symbol, devices: Sequence[mx.Context]) -> None:
         self._symbol = symbol
+        self._devices = devices
         self._inputs = symbol.list_inputs()
-        self._shape = None
+        self._shape: tuple[int, ...] = (0,)
+
+    def _fits(self, data: mx.nd.NDArray) -> bool:
+        if runtime.is_gpu(data.context):
+            return data.size <= math.prod(self._shape)
+        return data.shape == self._shape
 
     def __call__(self, arrays: Mapping[str, mx.nd.NDArray]) -> list[mx.nd.NDArray]:
-        if arrays["data"].shape != self._shape:
+        if not self._fits(arrays["data"]):
             self._shape = arrays["data"].shape
             self._operator = mx.nd.CachedOp(self._symbol, [("static_alloc", True)])
+            for device in self._devices:
+                runtime.release_memory(device)
         outputs = self._operator(*(arrays[name] for name in self._inputs))
         return outputs if isinstance(outputs, list) else [outputs]
 

@@ -6,16 +6,30 @@ resumed run repeats exactly, and neither threads nor devices change anything.
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import product
 
 import numpy as np
+from easydict import EasyDict
 
 from mxrepro.core.model import Entry, Model, Step
 from mxrepro.core.team import ALONE, Team
 from mxrepro.errors import DataError
 from mxrepro.structures import Arrays
+from mxrepro.utils import runtime
 from mxrepro.utils.parallel import prefetch
 
 logger = logging.getLogger(__name__)
+
+
+def loader_threads(cfg: EasyDict, team: Team = ALONE) -> int:
+    """Return `default.loader_threads`. With GPUs, `auto` is the cores that nothing else needs."""
+    if cfg.default.loader_threads != "auto":
+        return cfg.default.loader_threads
+    gpus = len(runtime.gpu_numbers(cfg.gpus))
+    # One core is for the main thread, and one for each GPU's. On a CPU, the network takes all.
+    spare = runtime.thread_count() - 1 - max(gpus // team.size, 1) if gpus else 0
+    return max(spare, 2)
 
 
 class TrainLoader:
@@ -58,19 +72,22 @@ class TrainLoader:
 
     def epoch(self, epoch: int, first_batch: int = 0) -> Iterator[list[Arrays]]:
         """Yield the shards of each update, from `first_batch` on."""
+        cfg = self.model.cfg
         order = self.order(epoch).reshape(self.updates, self.shards, -1)
+        own_shards = range(self.team.rank, self.shards, self.team.size)
 
-        def load(batch: int) -> list[Arrays]:
-            cfg = self.model.cfg
-            step = Step(epoch * self.updates + batch, epoch, cfg.TRAIN.end_epoch * self.updates)
-            return [
-                self.model.train_inputs(
-                    [self.entries[number] for number in numbers],
-                    step,
-                    np.random.RandomState([cfg.seed, epoch, batch, shard]),
-                )
-                for shard, numbers in enumerate(order[batch])
-                if shard % self.team.size == self.team.rank
-            ]
+        def load(place: tuple[int, int]) -> Arrays:
+            batch, shard = place
+            return self.model.train_inputs(
+                [self.entries[number] for number in order[batch, shard]],
+                Step(epoch * self.updates + batch, epoch, cfg.TRAIN.end_epoch * self.updates),
+                np.random.RandomState([cfg.seed, epoch, batch, shard]),
+            )
 
-        return prefetch(load, range(first_batch, self.updates))
+        batches = range(first_batch, self.updates)
+        threads = loader_threads(cfg, self.team)
+        ahead = max(threads, 2 * len(own_shards))
+        loaded = prefetch(load, product(batches, own_shards), ahead, threads)
+        with closing(loaded):
+            for _ in batches:
+                yield [next(loaded) for _ in own_shards]

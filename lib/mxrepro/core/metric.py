@@ -45,7 +45,7 @@ def to_numpy(array: Array) -> np.ndarray:
     return array.asnumpy() if isinstance(array, mx.nd.NDArray) else np.asarray(array)
 
 
-class _StageMetric(mx.metric.EvalMetric):
+class StageMetric(mx.metric.EvalMetric):
     """A mean over the labelled anchors (`stage` rpn) or RoIs (`stage` rcnn)."""
 
     default_name: str
@@ -65,12 +65,13 @@ class _StageMetric(mx.metric.EvalMetric):
     def update(self, labels: OneOrMany, preds: OneOrMany) -> None:
         for label, pred in self._pairs(as_list(labels), as_list(preds)):
             truth = to_numpy(label).astype(int).ravel()
-            total = float(self._total(truth, to_numpy(pred)))
-            count = self._count(truth)
-            self.sum_metric += total
-            self.num_inst += count
-            self.global_sum_metric += total
-            self.global_num_inst += count
+            self.add(float(self._total(truth, to_numpy(pred))), self._count(truth))
+
+    def add(self, total: float, count: int) -> None:
+        self.sum_metric += total
+        self.num_inst += count
+        self.global_sum_metric += total
+        self.global_num_inst += count
 
     def _pairs(self, labels: list[Any], preds: list[Any]) -> list[tuple[Array, Array]]:
         """Return the label and the prediction of each device.
@@ -139,19 +140,19 @@ def _shapes(arrays: list[Any]) -> list[Any]:
     return [getattr(array, "shape", None) for array in arrays]
 
 
-class _Accuracy(_StageMetric):
+class _Accuracy(StageMetric):
     def _total(self, truth: np.ndarray, pred: np.ndarray) -> float:
         classes, prob = self._labelled(truth, pred)
         return (prob.argmax(axis=1) == classes).sum()
 
 
-class _LogLoss(_StageMetric):
+class _LogLoss(StageMetric):
     def _total(self, truth: np.ndarray, pred: np.ndarray) -> float:
         classes, prob = self._labelled(truth, pred)
         return -np.log(prob[np.arange(len(classes)), classes] + 1e-14).sum()
 
 
-class _L1Loss(_StageMetric):
+class _L1Loss(StageMetric):
     reads = "bbox_loss"
 
     def _fits(self, label: Array | None, pred: Array | None) -> bool:
@@ -216,7 +217,7 @@ class RCNNL1LossMetric(_L1Loss):
 
 
 @mx.metric.register
-class RPNFGFraction(_StageMetric):
+class RPNFGFraction(StageMetric):
     """The share of labelled RoIs that are foreground."""
 
     default_name = "Proposal FG Fraction"

@@ -40,7 +40,10 @@ class Learner(Protocol):
     """A network in training. It owns the whole update: losses, their scaling and the optimiser."""
 
     def step(self, shards: Sequence[Arrays], lr: float, team: Team = ALONE) -> None:
-        """Make one update from `shards` and the `team`'s, or raise NotFiniteError and make none."""
+        """Make one update from `shards` and the `team`'s, or raise NotFiniteError and make none.
+
+        On a GPU the update is only queued, and the next `metrics` or `weights` raises its errors.
+        """
 
     def metrics(self) -> dict[str, float]:
         """Return the means since `reset_metrics`."""

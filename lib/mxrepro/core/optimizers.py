@@ -139,17 +139,6 @@ class FusedOptimizer(Optimizer):
         fused_update.update_all(parameters)
 
 
-def add_gradients(sums: dict[str, mx.nd.NDArray], gradients: NDArrays, home: mx.Context) -> None:
-    """Add one micro-batch's gradients to their float32 `sums` on `home`, which start empty."""
-    for name, gradient in gradients.items():
-        if gradient.dtype != np.float32:
-            gradient = mx.nd.amp_cast(gradient, "float32")
-        if name in sums:
-            sums[name] += gradient.as_in_context(home)
-        else:
-            sums[name] = gradient.copyto(home)
-
-
 class Average:
     """A moving average of `live`, which goes on from the `<key>_test` arrays of `saved`.
 

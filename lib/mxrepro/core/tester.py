@@ -2,8 +2,9 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -50,28 +51,38 @@ def _predict(
         sample = imdb[index]
         return index, sample, model.test_inputs(sample)
 
-    samples = iter(progress(prefetch(load, order, len(runners) + 1), "testing", len(order)))
-    seconds = np.zeros(3)  # For loading, the network and decoding.
-    done = 0
-    started = time.monotonic()
-    while batch := list(islice(samples, len(runners))):
-        loaded = time.monotonic()
-        pending = [
-            runner.start(inputs) for runner, (_, _, inputs) in zip(runners, batch, strict=False)
-        ]
-        all_outputs = [wait() for wait in pending]
-        computed = time.monotonic()
-        for (index, sample, inputs), outputs in zip(batch, all_outputs, strict=True):
-            prediction = model.decode(outputs, inputs, sample)
-            if on_prediction:
-                on_prediction(index, sample, prediction)
-            yield index, prediction
+    loaded = prefetch(load, order, len(runners) + 1)
+    seconds = dict.fromkeys(("data", "net", "post"), 0.0)
+    last_time = time.monotonic()
 
-        decoded = time.monotonic()
-        seconds += np.diff([started, loaded, computed, decoded])
-        started = decoded
-        done += len(batch)
-        printed = done % model.cfg.default.frequent < len(batch) or done == len(order)
+    def charge(kind: str) -> None:
+        nonlocal last_time
+        now = time.monotonic()
+        seconds[kind] += now - last_time
+        last_time = now
+
+    def results() -> Iterator[tuple[int, Any, Arrays, Callable[[], Arrays]]]:
+        """Start each runner's next sample once its last is decoded. The others work meanwhile."""
+        running: deque = deque()
+        samples = progress(loaded, "testing", len(order))
+        for (index, sample, inputs), runner in zip(samples, cycle(runners)):
+            charge("data")
+            running.append((index, sample, inputs, runner.start(inputs)))
+            charge("net")
+            if len(running) == len(runners):
+                yield running.popleft()
+        yield from running
+
+    for done, (index, sample, inputs, wait) in enumerate(results(), 1):
+        outputs = wait()
+        charge("net")
+        prediction = model.decode(outputs, inputs, sample)
+        if on_prediction:
+            on_prediction(index, sample, prediction)
+        yield index, prediction
+
+        charge("post")
+        printed = done % model.cfg.default.frequent == 0 or done == len(order)
         level = logging.INFO if printed else logging.DEBUG
         line = "testing %d/%d data %.4fs net %.4fs post %.4fs"
-        logger.log(level, line, done, len(order), *seconds / done)
+        logger.log(level, line, done, len(order), *(total / done for total in seconds.values()))

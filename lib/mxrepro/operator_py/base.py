@@ -8,6 +8,7 @@ import ast
 import atexit
 import ctypes
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -29,21 +30,46 @@ def as_numpy(array: mx.nd.NDArray) -> np.ndarray:
     return np.ctypeslib.as_array(pointer, (array.size,)).reshape(array.shape)
 
 
+def _stop_collecting(errors: list[Exception]) -> None:
+    _collectors[:] = [other for other in _collectors if other is not errors]
+
+
+class OperatorErrors:
+    """Collects the exceptions of operators, from the start of a `with` block until `finish`.
+
+    The block starts graphs, which may go on running after it. Otherwise MXNet prints such an
+    exception and raises one of its own, without the text.
+    """
+
+    def __init__(self) -> None:
+        self._errors: list[Exception] = []
+        weakref.finalize(self, _stop_collecting, self._errors)
+
+    def __enter__(self) -> None:
+        if not any(errors is self._errors for errors in _collectors):
+            _collectors.append(self._errors)
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind:
+            self.finish()
+
+    def finish(self) -> None:
+        """Raise the first exception, if there was one. The graphs must have ended."""
+        _stop_collecting(self._errors)
+        if self._errors:
+            first = self._errors[0]
+            self._errors.clear()
+            raise first
+
+
 @contextmanager
 def operator_errors() -> Iterator[None]:
-    """Wait for the graphs run inside the block, and raise any operator's own exception.
-
-    Otherwise MXNet prints the exception and raises one of its own, without the text.
-    """
-    errors: list[Exception] = []
-    _collectors.append(errors)
-    try:
+    """Wait for the graphs run inside the block, and raise any operator's own exception."""
+    errors = OperatorErrors()
+    with errors:
         yield
         mx.nd.waitall()
-    finally:
-        _collectors[:] = [other for other in _collectors if other is not errors]
-        if errors:
-            raise errors[0]
+    errors.finish()
 
 
 class NumpyOperator(mx.operator.CustomOpProp):

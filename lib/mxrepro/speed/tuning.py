@@ -12,16 +12,18 @@ from mxrepro.speed.channel_padding import pad_channels
 from mxrepro.speed.cpu_operators import use_cpu_operators
 from mxrepro.speed.early_stride import move_strides_earlier
 from mxrepro.speed.fold import fold_batch_norm
+from mxrepro.speed.fusion_attributes import state_fusion_attributes
 from mxrepro.speed.graph import Graph
-from mxrepro.speed.precision import lower_to_bfloat16, small_output_layers
+from mxrepro.speed.precision import lower_precision, scale_loss_gradients, small_output_layers
 from mxrepro.structures import Arrays
+from mxrepro.utils import runtime
 from mxrepro.utils.processor import has_native_bfloat16, runs_bfloat16
 
 logger = logging.getLogger(__name__)
 
 
 class Tuned(NamedTuple):
-    """A graph with its float32 `arrays`, of which it reads those named in `lowered` as bfloat16.
+    """A graph with its float32 `arrays`, of which it reads those in `lowered` in `precision`.
 
     `scales` has the (out,) factors of each weight that a batch norm was folded into.
     """
@@ -30,20 +32,27 @@ class Tuned(NamedTuple):
     arrays: Arrays
     scales: Arrays
     lowered: set[str]
+    precision: str
 
     def array_on(self, device: mx.Context, name: str) -> mx.nd.NDArray:
         array = mx.nd.array(self.arrays[name], device)
-        return mx.nd.amp_cast(array, "bfloat16") if name in self.lowered else array
+        return mx.nd.amp_cast(array, self.precision) if name in self.lowered else array
 
 
 def choose_precision(setting: str, device: mx.Context) -> str:
-    """Return `float32` or `bfloat16` for a `precision` setting."""
-    return _choose_once(setting, device.device_type == "cpu")
+    """Return `float32`, `bfloat16` or `float16` for a `precision` setting."""
+    return _choose_once(setting, not runtime.is_gpu(device))
 
 
 @cache
 def _choose_once(setting: str, on_cpu: bool) -> str:
     if setting == "float32":
+        return setting
+    if setting == "float16":
+        if on_cpu:
+            logger.warning("precision is float16, which is for GPUs: convolutions run in float32")
+            return "float32"
+        logger.info("precision is float16: convolutions run in float16")
         return setting
     if on_cpu and has_native_bfloat16():
         logger.info("precision is %s: convolutions run in bfloat16", setting)
@@ -72,13 +81,20 @@ def tune(
     """
     graph = Graph(symbol)
     arrays = dict(arrays)
+    state_fusion_attributes(graph)
     move_strides_earlier(graph)
     if cpu_operators:
         use_cpu_operators(graph, arrays)
     scales = fold_batch_norm(graph, arrays, unfolded)
     lowered: set[str] = set()
+    stored_low = set(arrays)
     if precision == "bfloat16":
         pad_channels(graph, arrays, trained)
+    if precision == "float16":
+        # A cast costs a GPU little, so trained weights and their gradients stay float32.
+        stored_low -= set(trained)
+        scale_loss_gradients(graph)
+    if precision != "float32":
         exact = set() if trained else small_output_layers(graph)
-        lowered = lower_to_bfloat16(graph, arrays, exact)
-    return Tuned(graph, arrays, scales, lowered)
+        lowered = lower_precision(graph, precision, stored_low, exact)
+    return Tuned(graph, arrays, scales, lowered, precision)

@@ -1,7 +1,7 @@
 """Threads, for work that releases the interpreter lock."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
@@ -33,12 +33,15 @@ def split_over_cores(work: Callable[[int, int], None]) -> None:
         future.result()
 
 
-def prefetch(load: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Iterator[R]:
+def prefetch(
+    load: Callable[[T], R], items: Iterable[T], ahead: int = 2, threads: int | None = None
+) -> Generator[R, None, None]:
     """Yield `load(item)` in order, working `ahead` items in front of the caller.
 
-    A worker's exception is raised in the caller, at that item's turn.
+    By default each of those has a thread. A worker's exception is raised in the caller, at that
+    item's turn.
     """
-    with ThreadPoolExecutor(ahead, "loader") as pool:
+    with ThreadPoolExecutor(threads or ahead, "loader") as pool:
         pending: deque[Future[R]] = deque()
         for item in items:
             pending.append(pool.submit(load, item))

@@ -3,48 +3,65 @@
 import mxnet as mx
 import numpy as np
 from easydict import EasyDict
+from mxnet.ndarray import NDArray
 
+from mxrepro.core.device_arrays import upload
 from mxrepro.core.gluon_backend import Losses
 from mxrepro.structures import Arrays
 
 NEGATIVES_WITHOUT_TEXT = 10_000
 
 
-def _hard_negatives(margin: np.ndarray, label: np.ndarray, ratio: int) -> np.ndarray:
-    """Return one image's background pixels that look most like text, ties included."""
-    background = margin[label == 0]
-    wanted = ratio * np.count_nonzero(label == 1) or NEGATIVES_WITHOUT_TEXT
-    count = min(wanted, len(background))
-    least = np.partition(background, -count)[-count] if count else np.inf
-    return (label == 0) & (margin >= least)
+def _hard_negatives(margins: NDArray, labels: np.ndarray, ratio: int) -> NDArray:
+    """Return 1 for each image's background pixels that look most like text, ties included.
+
+    All three are (B, H, W). This never waits for `margins`, so a GPU's work is only queued.
+    """
+    device = margins.context
+    wanted = ratio * np.count_nonzero(labels == 1, axis=(1, 2))
+    wanted[wanted == 0] = NEGATIVES_WITHOUT_TEXT
+    counts = np.minimum(wanted, np.count_nonzero(labels == 0, axis=(1, 2)))
+    is_background = _mask_on(device, labels == 0)
+    candidates = mx.nd.where(is_background, margins, mx.nd.full(margins.shape, -np.inf, device))
+    descending = candidates.flatten().sort(axis=1, is_ascend=False)
+    least = descending.pick(upload(counts - 1, device), axis=1).reshape((-1, 1, 1))
+    return is_background * mx.nd.broadcast_greater_equal(margins, least)
 
 
-def _cross_entropy(margin: mx.nd.NDArray, positive: np.ndarray) -> mx.nd.NDArray:
-    sign = np.where(positive, np.float32(-1), np.float32(1))
-    return mx.nd.Activation(margin * mx.nd.array(sign, margin.context), "softrelu")
+def _mask_on(device: mx.Context, mask: np.ndarray) -> NDArray:
+    """Return booleans as float32. They travel as bytes."""
+    return upload(mask.view(np.uint8), device, np.uint8).astype(np.float32)
 
 
-def _weighted_mean(losses: mx.nd.NDArray, weights: np.ndarray, total: float) -> mx.nd.NDArray:
-    return (losses * mx.nd.array(weights / (total or 1), losses.context)).sum()
+def _cross_entropy(margins: NDArray, is_positive: NDArray) -> NDArray:
+    return mx.nd.Activation(margins * (1 - 2 * is_positive), "softrelu")
 
 
-def pixel_link_losses(margins: mx.nd.NDArray, targets: Arrays, train: EasyDict) -> Losses:
+def pixel_link_losses(margins: NDArray, targets: Arrays, train: EasyDict) -> Losses:
     """`margins` is (B, 9, H, W). A term that has no pixels or links is 0."""
+    device = margins.context
     labels = targets["pixel_label"]
-    weights = targets["pixel_weight"]
-    pixel_margins = margins.slice_axis(1, 0, 1).squeeze(axis=1)
-    images = zip(pixel_margins.asnumpy(), labels, strict=True)
-    negatives = np.stack([_hard_negatives(*image, train.NEGATIVE_RATIO) for image in images])
-    pixel_losses = _cross_entropy(pixel_margins, labels == 1)
-    pixel_count = np.count_nonzero(negatives | (labels == 1))
-    pixel_loss = _weighted_mean(pixel_losses, weights + negatives, pixel_count)
-
     links = targets["link_label"]
-    link_losses = _cross_entropy(margins.slice_axis(1, 1, 9), links)
-    positive = weights[:, None] * links
-    negative = weights[:, None] * ~links
+    pixel_margins = margins.slice_axis(1, 0, 1).squeeze(axis=1)
+    positive_links = links.sum(axis=1, dtype=np.uint8)
+    positive_total = (targets["pixel_weight"] * positive_links.astype(float)).sum()
+    negative_total = (targets["pixel_weight"] * (8.0 - positive_links.astype(float))).sum()
+
+    with mx.autograd.pause():
+        is_text = _mask_on(device, labels == 1)
+        is_linked = _mask_on(device, links)
+        weights = upload(targets["pixel_weight"], device)
+        negatives = _hard_negatives(pixel_margins.detach(), labels, train.NEGATIVE_RATIO)
+        pixel_count = mx.nd.maximum((negatives + is_text).sum(), 1)
+        pixel_weights = mx.nd.broadcast_div(weights + negatives, pixel_count)
+        link_weights = weights.expand_dims(1)
+        positive_weights = mx.nd.broadcast_mul(link_weights / (positive_total or 1), is_linked)
+        negative_weights = mx.nd.broadcast_mul(link_weights / (negative_total or 1), 1 - is_linked)
+
+    pixel_losses = _cross_entropy(pixel_margins, is_text)
+    link_losses = _cross_entropy(margins.slice_axis(1, 1, 9), is_linked)
     return {
-        "PixelLoss": train.PIXEL_WEIGHT * pixel_loss,
-        "LinkPosLoss": _weighted_mean(link_losses, positive, positive.sum(dtype=float)),
-        "LinkNegLoss": _weighted_mean(link_losses, negative, negative.sum(dtype=float)),
+        "PixelLoss": train.PIXEL_WEIGHT * (pixel_losses * pixel_weights).sum(),
+        "LinkPosLoss": (link_losses * positive_weights).sum(),
+        "LinkNegLoss": (link_losses * negative_weights).sum(),
     }

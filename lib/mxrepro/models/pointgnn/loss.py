@@ -7,6 +7,7 @@ import numpy as np
 from easydict import EasyDict
 
 from mxrepro.core.gluon_backend import Losses
+from mxrepro.models.pointgnn.gpu_pooling import take_rows
 from mxrepro.structures import Arrays
 
 
@@ -21,9 +22,7 @@ def vertex_losses(
     (count, classes), labels, device = logits.shape, targets["labels"], logits.context
     entropy = -logits.log_softmax().pick(mx.nd.array(labels, device), axis=1).mean()
     boxed = (labels > 0) & (labels < classes - 1)
-    own = codes.reshape((-1, 7)).take(
-        mx.nd.array(np.arange(count) * classes + labels, device, np.int32)
-    )
+    own = take_rows(codes.reshape((-1, 7)), np.arange(count) * classes + labels)
     huber = mx.nd.smooth_l1(own - mx.nd.array(targets["codes"], device), scalar=1).mean(axis=1)
     return {
         "ClsLoss": train.CLS_WEIGHT * entropy,

@@ -12,38 +12,15 @@ import mxnet as mx
 import numba
 import numpy as np
 
+from mxrepro.models.pointgnn.gpu_pooling import pool_with_operators
 from mxrepro.models.pointgnn.graph import Edges
+from mxrepro.utils import runtime
 from mxrepro.utils.matmul import multiply, one_blas_thread
 from mxrepro.utils.parallel import split_over_cores
 
 _CPU_EDGES = 384  # Their messages stay in the cache.
 _RUNS = 64
 _BACKWARD_VERTICES = 64
-_DEVICE_EDGES = 1 << 17
-
-
-def pool_with_operators(
-    edges: Edges, sent: mx.nd.NDArray, received: mx.nd.NDArray, *layers: mx.nd.NDArray
-) -> mx.nd.NDArray:
-    """`layers` alternates (out, in) kernels and biases, and ends in a kernel. For any device."""
-    degrees, device, pooled = np.diff(edges.starts), sent.context, []
-    order = np.argsort(-degrees, kind="stable")  # Like degrees together need little padding.
-    done = 0
-    while done < len(order):
-        most = degrees[order[done]]
-        group = order[done : done + max(_DEVICE_EDGES // most, 1)]
-        slots = edges.starts[group, None] + np.minimum(np.arange(most), degrees[group, None] - 1)
-        senders, own = (
-            mx.nd.array(x, device, np.int32) for x in (edges.sources[slots], group[:, None])
-        )
-        x = mx.nd.broadcast_sub(sent.take(senders), received.take(own)).relu()
-        for kernel, bias in zip(layers[:-1:2], layers[1::2], strict=True):
-            x = mx.nd.FullyConnected(x, kernel, bias, num_hidden=len(bias), flatten=False).relu()
-        x = mx.nd.dot(x, layers[-1], transpose_b=True)
-        pooled.append(x.pick(mx.nd.BlockGrad(x).argmax(axis=1), axis=1))
-        pooled[-1].wait_to_read()  # Or all groups' messages would be queued, and held, at once.
-        done += len(group)
-    return mx.nd.concat(*pooled, dim=0).take(mx.nd.array(np.argsort(order), device, np.int32))
 
 
 @numba.njit(cache=True, nogil=True)
@@ -213,6 +190,6 @@ class PoolOnCpu(mx.autograd.Function):
 
 
 def pool(edges: Edges, *arrays: mx.nd.NDArray) -> mx.nd.NDArray:
-    if arrays[0].context.device_type == "cpu":
-        return PoolOnCpu(edges)(*arrays)
-    return pool_with_operators(edges, *arrays)
+    if runtime.is_gpu(arrays[0].context):
+        return pool_with_operators(edges, *arrays)
+    return PoolOnCpu(edges)(*arrays)

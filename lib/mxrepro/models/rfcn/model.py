@@ -168,7 +168,7 @@ class RFCN(RFCNPipeline, Model):
             state,
             devices,
             trained=unfrozen(cfg, [key[4:] for key in arrays if key.startswith("arg:")]),
-            metric=mx.metric.CompositeEvalMetric(metrics),
+            metrics=metrics,
             labels=["label"],
             average=self.has_pyramid,  # Parity (DCN fpn/train_end2end.py): the others sum.
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -80,10 +81,11 @@ class YOLOv3(YOLOv3Pipeline, GluonModel):
         own = range(0 if network.backbone else darknet.backbone_length(self.layers))
         backbone_layers = ("backbone.", *(f"{kind}{n}." for n in own for kind in ("conv", "bn")))
         whole = Part(network, lambda data: [network(data)])
+        grid_of = cache(partial(Grid, self.heads))
 
         def loss(shard: Arrays, device: mx.Context) -> Losses:
             (output,) = whole(shard["data"], device)
-            grid = Grid(self.heads, *shard["data"].shape[2:])
+            grid = grid_of(*shard["data"].shape[2:])
             return yolo_losses(output, grid, shard["objects"], train)
 
         def rate(name: str) -> float:

@@ -11,7 +11,7 @@ from mxrepro.models.yolov3.layers import Layer, feature_maps
 
 def _activate(F: Any, x: Symbol, name: str) -> Symbol:
     if name == "leaky":
-        return F.LeakyReLU(x, slope=0.1)
+        return F.LeakyReLU(x, act_type="leaky", slope=0.1)
     if name == "relu":
         return F.Activation(x, "relu")
     if name == "logistic":

@@ -25,16 +25,16 @@ class Targets(NamedTuple):
 
 
 def assign(
-    grid: Grid, values: np.ndarray, objects: np.ndarray, classes: int, train: EasyDict
+    grid: Grid, values: np.ndarray | None, objects: np.ndarray, classes: int, train: EasyDict
 ) -> Targets:
     """Return the targets of one image.
 
-    `values` is (slots, 4): the predicted tx, ty, tw, th.
+    `values` is (slots, 4): the predicted tx, ty, tw, th. Without them, no slot is ignored.
     `objects` is (N, 6): centre x, centre y, width, height, 0-based class and mixup weight.
     """
     background = np.ones(len(grid), bool)
     slots = grid.best_slots(objects[:, :4])
-    if len(objects):
+    if len(objects) and values is not None:
         predicted = grid.decode(np.arange(len(grid)), values)
         iou = bbox_overlaps(inclusive_corners(predicted), inclusive_corners(objects[:, :4]))
         best_iou = iou.max(axis=1)
