@@ -2,8 +2,10 @@
 FLAVOR ?= $(shell cat .venv/flavor 2>/dev/null || echo cpu)
 UV ?= $(shell command -v uv || echo .bootstrap/bin/uv)
 BIN := .venv/bin
+# The GPU tests need mxnet-cu112, which cannot share an environment with the CPU build.
+GPU_VENV := $(if $(filter cu112,$(FLAVOR)),.venv,.venv-cu112)
 
-.PHONY: setup demo test test-slow lint bench pins
+.PHONY: setup demo test test-slow test-gpu lint bench pins
 
 setup: .venv/installed-$(FLAVOR)
 	@$(BIN)/mxrepro check
@@ -16,6 +18,9 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest -m slow -rP
+
+test-gpu: $(GPU_VENV)/installed-cu112
+	$(GPU_VENV)/bin/python -m tests.gpu.run $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -31,14 +36,21 @@ pins: | $(UV)
 	$(UV) pip compile -q pyproject.toml --extra dev --python-version 3.11 \
 		--no-header --no-annotate -o constraints.txt
 
-# uv finds Python 3.11, or downloads it, whichever Python the user has.
+# Installs flavor $(1) in the target's folder. uv finds Python 3.11, or downloads it.
+define install
+	$(UV) venv -q --clear --python 3.11 $(@D)
+	MXREPRO_FLAVOR=$(1) $(UV) pip install -q --python $(@D)/bin/python \
+		--compile-bytecode --refresh-package mxrepro -c constraints.txt -e '.[dev]'
+	@echo $(1) > $(@D)/flavor
+	@touch $@
+endef
+
 .venv/installed-$(FLAVOR): setup.py pyproject.toml constraints.txt | $(UV)
 	@case '$(FLAVOR)' in cpu|cu112) ;; *) echo 'FLAVOR is $(FLAVOR); give cpu or cu112' >&2; exit 1;; esac
-	$(UV) venv -q --clear --python 3.11 .venv
-	MXREPRO_FLAVOR=$(FLAVOR) $(UV) pip install -q --python $(BIN)/python \
-		--compile-bytecode --refresh-package mxrepro -c constraints.txt -e '.[dev]'
-	@echo $(FLAVOR) > .venv/flavor
-	@touch $@
+	$(call install,$(FLAVOR))
+
+.venv-cu112/installed-cu112: setup.py pyproject.toml constraints.txt | $(UV)
+	$(call install,cu112)
 
 .bootstrap/bin/uv:
 	python3 -m venv .bootstrap >/dev/null && .bootstrap/bin/pip install -q uv==0.14.0 \
