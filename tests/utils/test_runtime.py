@@ -72,7 +72,8 @@ def test_metrics_need_nothing_else_of_ours():
     code = (
         "import sys, mxrepro.core.metric; print(sorted(m for m in sys.modules if 'mxrepro.' in m))"
     )
-    assert python(code) == "['mxrepro.core', 'mxrepro.core.metric']"
+    import_hook = "'mxrepro.errors', 'mxrepro.mxnet_import'"
+    assert python(code) == f"['mxrepro.core', 'mxrepro.core.metric', {import_hook}]"
 
 
 @pytest.mark.parametrize(
