@@ -18,7 +18,8 @@ from mxrepro.errors import DataError
 from mxrepro.models.rfcn.model import RFCN
 from mxrepro.utils import files
 from mxrepro.utils.params_file import write_params
-from tests.helpers import MXREPRO, run_folder, same_arrays, sets, write
+from tests.helpers import MXREPRO, run_folder, same_arrays, sets, tiny_recipe, write
+from tests.tiny import Started, moves_and_metrics, updates_of
 
 
 def history(recipe):
@@ -260,3 +261,11 @@ def test_a_warm_up_that_never_ends_is_told(recipe, run, warmup_step, warns):
     assert result.status == 0
     assert ("warning: the run's 8 updates never leave the warm-up" in result.err) == warns
     assert (history(recipe)[-1]["values"]["lr"] < load_config(recipe).TRAIN.lr) == warns
+
+
+def test_a_deformable_network_trains_without_ohem(shapes, tmp_path):
+    """Its last Python operator then reads more in the backward pass than an earlier one."""
+    changes = {"symbol": "resnet_v1_18_rfcn_dcn", "TRAIN.ENABLE_OHEM": False}
+    started = Started(tiny_recipe(tmp_path, shapes, changes))
+    moves, _ = moves_and_metrics(started, updates_of(started, count=1, parts=1), [mx.cpu()])
+    assert moves.any()

@@ -130,6 +130,9 @@ class _Runner(mx.operator.CustomOp):
         self.operator = operator
 
     def forward(self, is_train: bool, req: Any, in_data: Any, out_data: Any, aux: Any) -> None:
+        # MXNet keeps the `backward_reads` of only the last operator that was declared, and fails in
+        # the backward pass of one that reads less. It needs them only for sparse arrays.
+        mx.operator._registry.result_deps = set()
         self._fill(out_data, req, lambda: self.operator.forward(*(x.asnumpy() for x in in_data)))
 
     def backward(
