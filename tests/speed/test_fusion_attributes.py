@@ -1,14 +1,21 @@
 """On a GPU, MXNet's fusion pass fails if a node leaves certain attributes to their defaults."""
 
+from functools import partial
+
 import mxnet as mx
 import pytest
 
 from mxrepro import registry
 from mxrepro.config import load_config
+from mxrepro.core import metric
+from mxrepro.core.metric_sums import metric_sums
 from mxrepro.exports.plain_proposal import with_plain_proposals
 from mxrepro.models import model_class
+from mxrepro.models.pointgnn import gpu_pooling
+from mxrepro.models.yolov3 import ignoring, loss
 from mxrepro.models.yolov3.network import _activate
 from mxrepro.speed.graph import Graph
+from mxrepro.speed.tracing import Traced
 from mxrepro.speed.tuning import tune
 from tests.tiny import TINY, Started, gluon_recipe
 
@@ -50,6 +57,17 @@ def test_the_two_stage_detectors(name):
     testing = model.builder.get_symbol(cfg, is_train=False)
     exported = with_plain_proposals(testing, cfg, model.builder.rpn_strides)
     assert not lacking(mx.sym.Group([training, testing, exported]))
+
+
+def test_the_graphs_of_losses_and_metrics():
+    metrics = [metric.RPNLogLossMetric(), metric.RCNNL1LossMetric(), metric.RCNNFGAccuracy()]
+    graphs = [
+        *(loss._loss_graph(2, kind, 2, 4) for kind in ("darknet", "gluoncv")),
+        ignoring._graph(0.5),
+        gpu_pooling._group_graph((8, 4), (8, 4), 3),
+        Traced(partial(metric_sums, metrics), 6),
+    ]
+    assert not [name for graph in graphs for name in lacking(graph.symbol)]
 
 
 @pytest.mark.parametrize("name", ["leaky", "relu", "logistic", "swish", "mish"])

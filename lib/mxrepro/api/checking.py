@@ -71,7 +71,7 @@ class _Report:
             self.warnings += 1
             logger.info("warning: %s", warning)
 
-    def attempt(self, step: Callable[..., None], *arguments: object) -> None:
+    def attempt(self, step: Callable[..., object], *arguments: object) -> None:
         try:
             step(*arguments)
         except MxreproError as error:
