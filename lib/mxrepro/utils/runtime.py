@@ -168,5 +168,6 @@ def release_memory(device: Any) -> None:
     import mxnet as mx
 
     if device.device_type == "gpu":
+        mx.nd.zeros(1, device)  # `empty_cache` fails on a GPU that has never held anything.
         mx.nd.waitall()
         device.empty_cache()
