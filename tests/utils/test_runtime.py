@@ -3,10 +3,11 @@ import subprocess
 import sys
 
 import joblib
+import numba
 import pytest
 
 from mxrepro.errors import InstallError
-from mxrepro.utils import processor, runtime
+from mxrepro.utils import jit, processor, runtime
 from tests.helpers import write
 
 _OURS = ("OMP_", "MXNET_", "OPENBLAS_")
@@ -106,3 +107,11 @@ executor.forward()"""
 def test_gluoncv_leaves_pillow_strict():
     code = "from mxrepro.utils import runtime; runtime.gluoncv(); from PIL import ImageFile as f"
     assert python(f"{code}; print(f.LOAD_TRUNCATED_IMAGES)") == "False"
+
+
+def test_kernels_run_where_numba_may_write_nothing(monkeypatch):
+    """With no cache locator, numba fails as it does in a read-only install with no home."""
+    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+    with pytest.raises(RuntimeError, match="cannot cache"):
+        numba.njit(cache=True)(lambda x: 2 * x)
+    assert jit.kernel()(lambda x: 2 * x)(4) == 8

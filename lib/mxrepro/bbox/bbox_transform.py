@@ -5,11 +5,12 @@ Parity (DCN lib/bbox): both corners are inside a box, so its width is x2 - x1 + 
 
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 
+from mxrepro.utils import jit
 
-@numba.njit(cache=True, nogil=True, inline="always")
+
+@jit.kernel(inline="always")
 def box_iou(a: np.ndarray, b: np.ndarray) -> float:
     """Return the intersection over union of two boxes."""
     width = min(a[2], b[2]) - max(a[0], b[0]) + 1
@@ -20,7 +21,7 @@ def box_iou(a: np.ndarray, b: np.ndarray) -> float:
     return width * height / (areas - width * height)
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _overlaps(boxes: np.ndarray, query: np.ndarray) -> np.ndarray:
     overlaps = np.empty((len(boxes), len(query)))
     for i in range(len(boxes)):

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Sequence
 from itertools import product
 
-import numba
 import numpy as np
 
 from mxrepro.bbox.box3d import box_corners, paired_iou
 from mxrepro.structures import Scores
 from mxrepro.structures.lidar import Boxes3D
+from mxrepro.utils import jit
 from mxrepro.utils.names import class_key
 
 DONT_CARE = "dontcare"
@@ -81,7 +81,7 @@ class _Pairs:
         return [column[(flat > 0) | (above > 0)] for column in columns]
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _match(
     starts: np.ndarray,
     found: np.ndarray,

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import cv2
-import numba
 import numpy as np
 
 from mxrepro.structures import Scores
+from mxrepro.utils import jit
 
 # Parity (PySODMetrics): the object is what lies above 128, not at it.
 THRESHOLD = 128
@@ -98,7 +98,7 @@ def _cut(truth: np.ndarray) -> tuple[int, int]:
     return row, column
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _count(saliency: np.ndarray, truth: np.ndarray, row: int, column: int) -> np.ndarray:
     """Count pixels by lower half, right half, ground truth and level."""
     counts = np.zeros((2, 2, 2, 256), np.int64)
@@ -170,7 +170,7 @@ def _region_score(by_quadrant: np.ndarray, values: np.ndarray, width: int, colum
     return score / by_quadrant.sum()
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _spread(
     saliency: np.ndarray, truth: np.ndarray, distance: np.ndarray, errors: np.ndarray
 ) -> np.ndarray:
@@ -190,7 +190,7 @@ def _spread(
     return spread
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _weigh(
     saliency: np.ndarray,
     truth: np.ndarray,

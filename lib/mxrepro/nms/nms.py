@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 
-import numba
 import numpy as np
 
 from mxrepro.bbox.bbox_transform import as_corners, box_iou
+from mxrepro.utils import jit
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@jit.kernel(inline="always")
 def _distance_ratio(a: np.ndarray, b: np.ndarray) -> float:
     """Return DIoU's d² / c²: d joins the centres, and c is the diagonal around both boxes."""
     dx = (a[0] + a[2] - b[0] - b[2]) / 2
@@ -19,7 +19,7 @@ def _distance_ratio(a: np.ndarray, b: np.ndarray) -> float:
     return (dx * dx + dy * dy) / (width * width + height * height)
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _survivors(boxes: np.ndarray, thresh: float, limit: int, diou_beta: float) -> np.ndarray:
     # Each box is compared with the survivors alone, so the search can stop at `limit`.
     kept = np.empty(limit, np.int64)
@@ -58,7 +58,7 @@ def nms(dets: np.ndarray, thresh: float) -> list[int]:
     return order[suppress_sorted(dets[order], thresh, len(dets))].tolist()
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _soft_survivors(boxes: np.ndarray, scores: np.ndarray, sigma: float, limit: int) -> np.ndarray:
     """Return the rows in the order in which they are picked. It lowers `scores` in place."""
     picked = np.empty(limit, np.int64)

@@ -8,15 +8,15 @@ the last cell it takes that cell's value.
 from functools import partial
 
 import mxnet as mx
-import numba
 import numpy as np
 
 from mxrepro.errors import OperatorError
 from mxrepro.operator_py.base import NumpyOperator, Shape
+from mxrepro.utils import jit
 from mxrepro.utils.parallel import split_over_cores
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _taps(offsets: np.ndarray, tap: int, dilate: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the four cells around each sample of one tap; and its down, across and seen."""
     height, width = offsets.shape[1:]
@@ -39,7 +39,7 @@ def _taps(offsets: np.ndarray, tap: int, dilate: int) -> tuple[np.ndarray, np.nd
     return cells, shares
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+@jit.kernel(fastmath={"contract"})
 def _sample(
     data: np.ndarray, offsets: np.ndarray, dilate: int, out: np.ndarray, part: int, parts: int
 ) -> None:
@@ -60,7 +60,7 @@ def _sample(
                     samples[n] = (upper + (lower - upper) * shares[n, 0]) * shares[n, 2]
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+@jit.kernel(fastmath={"contract"})
 def _spread(
     data: np.ndarray,
     offsets: np.ndarray,

@@ -7,19 +7,19 @@ equal share of the outputs. As in `psroi_pooling`, bin (i, j) of output d has it
 from functools import partial
 
 import mxnet as mx
-import numba
 import numpy as np
 
 from mxrepro.errors import OperatorError
 from mxrepro.operator_py.base import NumpyOperator, Shape
 from mxrepro.operator_py.psroi_pooling import check_shapes, scaled_corners
+from mxrepro.utils import jit
 from mxrepro.utils.parallel import split_over_cores
 
 SAMPLES = 4
 TRANS_STD = 0.1
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@jit.kernel(inline="always")
 def _axis(start: float, step: float, size: int, cells: np.ndarray, shares: np.ndarray) -> int:
     """Note the cells on both sides of each sample that is within the map, and count those."""
     count = 0
@@ -34,7 +34,7 @@ def _axis(start: float, step: float, size: int, cells: np.ndarray, shares: np.nd
     return count
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _visit(
     data: np.ndarray,
     boxes: np.ndarray,

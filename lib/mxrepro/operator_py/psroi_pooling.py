@@ -8,11 +8,11 @@ from functools import partial
 from typing import NamedTuple
 
 import mxnet as mx
-import numba
 import numpy as np
 
 from mxrepro.errors import OperatorError
 from mxrepro.operator_py.base import NumpyOperator, Shape
+from mxrepro.utils import jit
 from mxrepro.utils.parallel import split_over_cores
 
 
@@ -75,7 +75,7 @@ def _locate(
     )
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _pool(data: np.ndarray, bins: _Bins, out: np.ndarray, part: int, parts: int) -> None:
     """Fill out (D, P, P, R). A summed-area table makes each bin four look-ups."""
     images, rows, columns, channels = bins
@@ -96,7 +96,7 @@ def _pool(data: np.ndarray, bins: _Bins, out: np.ndarray, part: int, parts: int)
                     out[d, i, j, r] = total / ((y1 - y0) * (x1 - x0))
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _spread(out_grad: np.ndarray, bins: _Bins, grad: np.ndarray, part: int, parts: int) -> None:
     """Add out_grad (R, D, P, P) to grad, one channel at a time so that it stays in cache."""
     images, rows, columns, channels = bins

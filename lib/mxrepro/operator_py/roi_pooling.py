@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 
 import mxnet as mx
-import numba
 import numpy as np
 
 from mxrepro.errors import OperatorError
 from mxrepro.operator_py.base import NumpyOperator, Shape
+from mxrepro.utils import jit
 from mxrepro.utils.parallel import split_over_cores
 
 
@@ -26,7 +26,7 @@ def _bin_edges(rois: np.ndarray, scale: float, bins: int, shape: Shape) -> np.nd
     return (spans + corners[:, :2, None, None]).clip(0, limits).astype(np.uint32)
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _pool(
     maps: np.ndarray, edges: np.ndarray, rows: np.ndarray, out: np.ndarray, part: int, parts: int
 ) -> None:
@@ -56,7 +56,7 @@ def _pool(
                         out[row, channel, i, j] += largest
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _spread(
     maps: np.ndarray,
     edges: np.ndarray,

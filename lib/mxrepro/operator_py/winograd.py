@@ -8,6 +8,7 @@ import numba
 import numpy as np
 
 from mxrepro.operator_py.base import NumpyOperator, Shape, as_numpy
+from mxrepro.utils import jit
 from mxrepro.utils.packed_matmul import LANES, multiply_into, pack
 from mxrepro.utils.parallel import split_over_cores
 from mxrepro.utils.winograd_matrices import A, B, G
@@ -21,7 +22,7 @@ def transformed_kernels(weight: np.ndarray) -> np.ndarray:
     return pack(flat.reshape(36, *weight.shape[:2]))
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract"}, inline="always")
+@jit.kernel(fastmath={"contract"}, inline="always")
 def _mix(shares: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     """Set `out` to the sum of six `rows`, each times its share."""
     s0, s1, s2, s3, s4, s5 = shares[0], shares[1], shares[2], shares[3], shares[4], shares[5]
@@ -30,7 +31,7 @@ def _mix(shares: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
         out[n] = s0 * r0[n] + s1 * r1[n] + s2 * r2[n] + s3 * r3[n] + s4 * r4[n] + s5 * r5[n]
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+@jit.kernel(fastmath={"contract"})
 def _to_patches(x: np.ndarray, top: int, patches: np.ndarray, part: int, parts: int) -> None:
     """Fill (6, 6, rows, columns, C) `patches` from (C, H, W), for the tile rows from `top`."""
     (channels, height, width), (rows, columns) = x.shape, patches.shape[2:4]
@@ -59,7 +60,7 @@ def _to_patches(x: np.ndarray, top: int, patches: np.ndarray, part: int, parts: 
                     _mix(B[b], turned[4 * column : 4 * column + 6], patches[a, b, row, column])
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+@jit.kernel(fastmath={"contract"})
 def _from_products(
     products: np.ndarray,
     top: int,
@@ -92,7 +93,7 @@ def _from_products(
                     target[i] = max(value, slope * value)
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _multiply(
     patches: np.ndarray, kernels: np.ndarray, products: np.ndarray, part: int, parts: int
 ) -> None:

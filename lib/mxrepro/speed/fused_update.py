@@ -14,6 +14,7 @@ import numpy as np
 from numba.extending import overload
 
 from mxrepro.operator_py.base import as_numpy
+from mxrepro.utils import jit
 from mxrepro.utils.parallel import split_over_cores
 
 
@@ -78,7 +79,7 @@ def _choose_write(matrix: Any, row: Any, column: Any, value: Any) -> Callable[..
     return as_float32 if matrix.dtype == numba.float32 else as_bfloat16
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@jit.kernel(error_model="numpy")
 def _sgd(
     step: np.ndarray,
     scales: np.ndarray,
@@ -102,7 +103,7 @@ def _sgd(
             _write(copy, row, i, scale * updated)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@jit.kernel(error_model="numpy")
 def _adam(
     step: np.ndarray,
     scales: np.ndarray,

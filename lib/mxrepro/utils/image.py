@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
-import numba
 import numpy as np
+
+from mxrepro.utils import jit
 
 
 class Scaling(NamedTuple):
@@ -57,7 +58,7 @@ def to_tensor(image: np.ndarray, scaling: Scaling) -> np.ndarray:
     return tensor
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def sample_linear(image: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Return float32 (rows, columns, 3) pixels at fractional places, clamped at the far edges.
 

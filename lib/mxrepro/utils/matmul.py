@@ -3,13 +3,14 @@
 from contextlib import AbstractContextManager
 from functools import cache
 
-import numba
 import numpy as np
 import scipy.linalg  # noqa: F401  It loads the BLAS that numba calls, so that it can be limited.
 from threadpoolctl import ThreadpoolController
 
+from mxrepro.utils import jit
 
-@numba.njit(cache=True, nogil=True)
+
+@jit.kernel()
 def multiply(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Return left · right by SciPy's BLAS. NumPy 1.23's is too old to know new processors."""
     return left @ right

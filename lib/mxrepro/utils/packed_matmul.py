@@ -7,11 +7,12 @@ only for whole layers. With BLAS in this kernel's place, YOLOv3 tests 20% more s
 
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
+
+from mxrepro.utils import jit
 
 # A tile of the result is six rows of two vector registers. With two registers for the weights
 # and one for an input, that fills AVX2's sixteen.
@@ -71,7 +72,7 @@ def _tile(_: Any, x: Any, panel: Any, out: Any, row: Any, column: Any) -> Any:
     return types.void(x, panel, out, types.intp, types.intp), generate
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def multiply_into(x: np.ndarray, packed: np.ndarray, out: np.ndarray) -> None:
     """Set `out` to x · kernelᵀ. `x` may have spare columns, and `out` has those of the padding."""
     panels, depth, lanes = packed.shape

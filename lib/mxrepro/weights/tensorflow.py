@@ -9,11 +9,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import numba
 import numpy as np
 
 from mxrepro.errors import WeightsError
 from mxrepro.structures import Arrays
+from mxrepro.utils import jit
 from mxrepro.utils.files import MEGABYTE, read_bytes
 from mxrepro.utils.params_file import MAX_BYTES
 
@@ -41,7 +41,7 @@ def locate(path: Path) -> Path | None:
     return indexes[0] if indexes else None
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _crc32c(data: np.ndarray) -> int:
     table = np.arange(256)
     for _ in range(8):

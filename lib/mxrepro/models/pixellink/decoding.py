@@ -1,17 +1,17 @@
 """From pixel and link probabilities to rotated rectangles."""
 
 import cv2
-import numba
 import numpy as np
 
 from mxrepro.structures.text import Quads
+from mxrepro.utils import jit
 
 # The x and y of each link's other end. Link 7 - k leads back along link k.
 NEIGHBOURS = ((-1, -1), (0, -1), (1, -1), (-1, 0), (1, 0), (-1, 1), (0, 1), (1, 1))
 LINK_NAMES = ("up_left", "up", "up_right", "left", "right", "down_left", "down", "down_right")
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@jit.kernel(inline="always")
 def _find_root(parents: np.ndarray, cell: int) -> int:
     while parents[cell] != cell:
         parents[cell] = parents[parents[cell]]
@@ -19,7 +19,7 @@ def _find_root(parents: np.ndarray, cell: int) -> int:
     return cell
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def group_pixels(scores: np.ndarray, pixel_thresh: float, link_thresh: float) -> np.ndarray:
     """Return (H, W) component labels for (9, H, W) float32 scores: the pixel's, then its links'.
 
@@ -56,7 +56,7 @@ def group_pixels(scores: np.ndarray, pixel_thresh: float, link_thresh: float) ->
     return labels.reshape(height, width)
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _row_runs(labels: np.ndarray, text: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
     """Return (N, 7) runs of one component along a row: label, cells, sum of `text`, x1, y1, x2, y2.
 

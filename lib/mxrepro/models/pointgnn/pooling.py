@@ -9,12 +9,11 @@ gives the whole gradient to every tie, so one winning edge is picked instead.
 from collections.abc import Iterator, Sequence
 
 import mxnet as mx
-import numba
 import numpy as np
 
 from mxrepro.models.pointgnn.gpu_pooling import pool_with_operators
 from mxrepro.models.pointgnn.graph import Edges
-from mxrepro.utils import runtime
+from mxrepro.utils import jit, runtime
 from mxrepro.utils.matmul import multiply, one_blas_thread
 from mxrepro.utils.parallel import split_over_cores
 
@@ -23,7 +22,7 @@ _RUNS = 64
 _BACKWARD_VERTICES = 64
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _first_layer(
     sent: np.ndarray, received: np.ndarray, sources: np.ndarray, targets: np.ndarray
 ) -> np.ndarray:
@@ -36,7 +35,7 @@ def _first_layer(
     return hidden
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _add_bias_and_relu(hidden: np.ndarray, bias: np.ndarray) -> np.ndarray:
     for edge in range(len(hidden)):
         row = hidden[edge]
@@ -46,7 +45,7 @@ def _add_bias_and_relu(hidden: np.ndarray, bias: np.ndarray) -> np.ndarray:
     return hidden
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _keep_largest(messages: np.ndarray, targets: np.ndarray, pooled: np.ndarray) -> None:
     row = 0
     while row < len(messages):
@@ -62,7 +61,7 @@ def _keep_largest(messages: np.ndarray, targets: np.ndarray, pooled: np.ndarray)
         row += step
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _keep_winners(
     messages: np.ndarray, targets: np.ndarray, pooled: np.ndarray, first: int, winners: np.ndarray
 ) -> None:
@@ -74,13 +73,13 @@ def _keep_winners(
             best[c] = value if value > before else before
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _add_scaled(total: np.ndarray, factor: np.float32, values: np.ndarray) -> None:
     for n in range(len(total)):
         total[n] += factor * values[n]
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _back_through_winners(
     gradient: np.ndarray,
     rows: np.ndarray,
@@ -99,7 +98,7 @@ def _back_through_winners(
     return to_hidden
 
 
-@numba.njit(cache=True, nogil=True)
+@jit.kernel()
 def _add_rows(total: np.ndarray, places: np.ndarray, rows: np.ndarray, sign: np.float32) -> None:
     for row in range(len(rows)):
         _add_scaled(total[places[row]], sign, rows[row])
