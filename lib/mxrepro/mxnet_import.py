@@ -24,13 +24,25 @@ CUDA_LIBRARIES = (
 )
 
 
+def python_is_supported() -> bool:
+    return sys.version_info[:2] <= LAST_PYTHON
+
+
+def is_missing(error: Exception) -> bool:
+    """Tell whether `error` comes from importing MXNet on a Python that cannot have it."""
+    wants_mxnet = isinstance(error, ModuleNotFoundError) and error.name in ("mxnet", "gluoncv")
+    return wants_mxnet and not python_is_supported()
+
+
+def unsupported_python() -> InstallError:
+    return InstallError(
+        "this job needs MXNet, which runs on Python 3.10 to 3.12, and this is Python "
+        f"{sys.version_info.major}.{sys.version_info.minor}; `make setup` in a clone of "
+        "mxrepro supplies such a Python"
+    )
+
+
 def prepare() -> None:
-    if sys.version_info[:2] > LAST_PYTHON:
-        raise InstallError(
-            "this job needs MXNet, which runs on Python 3.10 to 3.12, and this is Python "
-            f"{sys.version_info.major}.{sys.version_info.minor}; `make setup` in a clone of "
-            "mxrepro supplies such a Python"
-        )
     import numpy
 
     # MXNet reads `numpy.bool`, which NumPy 1.24 removed and NumPy 2 brought back.

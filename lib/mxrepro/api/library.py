@@ -33,17 +33,32 @@ def train(
 
     The further `metrics` are logged with the model's own. `callbacks` are called after each update.
     """
-    from mxrepro.api import training
+    from mxrepro.api import checking, training
 
     cfg = load_recipe(recipe, overrides)
+    checking.log_learning_rate_drops(cfg)
     return training.train(cfg, resume, restart, metrics=metrics, callbacks=callbacks)
 
 
-def test(run: StrPath, cfg: StrPath | None = None, overrides: Overrides = None) -> Scores:
-    """Score whatever `load` takes on its test set. Write the results and the report."""
+def test(
+    run: StrPath | None = None,
+    cfg: StrPath | None = None,
+    overrides: Overrides = None,
+    *,
+    vis: bool = False,
+    shuffle: bool = False,
+) -> Scores:
+    """Score whatever `load` takes, or else the run of the recipe `cfg`, on its test set.
+
+    It writes the results and the report. `vis` also saves each image with its detections.
+    """
     from mxrepro.api import testing
 
-    return testing.evaluate(*open_model(run, cfg, overrides))
+    if run:
+        return testing.evaluate(*open_model(run, cfg, overrides), vis, shuffle)
+    if not cfg:
+        raise ConfigError("nothing to test; give --cfg, --model or both")
+    return testing.evaluate(load_recipe(cfg, overrides), None, vis, shuffle)
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # pytest must not collect it in a user's file.

@@ -7,6 +7,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import TypeVar
 
+from mxrepro import mxnet_import
 from mxrepro.config.user_schema import custom_settings
 from mxrepro.core.model import Model
 from mxrepro.dataset import IMDB, READERS
@@ -81,6 +82,8 @@ def import_file(path: Path) -> None:
     except MxreproError as error:
         raise type(error)(f"{path}: {error}") from error
     except Exception as error:
+        if mxnet_import.is_missing(error):
+            raise
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]
         where = f"{path}, line {lines[-1]}" if lines else path

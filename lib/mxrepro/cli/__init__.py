@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
 
+from mxrepro import mxnet_import
 from mxrepro.cli.parser import build_parser
 from mxrepro.errors import MxreproError, StoppedError
 from mxrepro.utils import runtime
@@ -65,6 +66,6 @@ def explain(error: Exception) -> str | None:
         return f"{error.filename}: {error.strerror}" if error.filename else text
     if isinstance(error, MemoryError) or "out of memory" in text or "Failed to allocate" in text:
         return "out of memory; lower the input size or the batch, or take a smaller network"
-    if "cannot cache function" in text:
-        return "numba finds no folder that it may write to; set NUMBA_CACHE_DIR to one"
+    if mxnet_import.is_missing(error):
+        return str(mxnet_import.unsupported_python())
     return None

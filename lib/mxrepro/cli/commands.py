@@ -4,7 +4,6 @@ A command imports its own job alone, since importing all of them takes a second.
 """
 
 import json
-import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from easydict import EasyDict
 from mxrepro.checkpoint.run_folder import RunFolder
 from mxrepro.checkpoint.settings import load_recipe
 from mxrepro.errors import ConfigError
-from mxrepro.mxnet_import import LAST_PYTHON
+from mxrepro.mxnet_import import python_is_supported
 from mxrepro.structures import Scores
 from mxrepro.utils import runtime
 from mxrepro.utils.console import log_to_file
@@ -39,7 +38,7 @@ def _result(args: Namespace, scores: Scores) -> str | None:
 def import_files(files: Sequence[str]) -> None:
     from mxrepro.api import registering
 
-    if sys.version_info[:2] <= LAST_PYTHON:
+    if python_is_supported():
         runtime.start()  # Before a file imports MXNet without our settings.
     for file in files:
         registering.import_file(Path(file))
@@ -64,7 +63,8 @@ def init(args: Namespace) -> None:
     labels = args.labels or args.data
     if not (images and labels):
         raise ConfigError("no data to read; give its folder, or both --images DIR and --labels DIR")
-    recipes.write_recipe(Path(images), Path(args.out), args.model, args.set, Path(labels))
+    out = Path(args.out)
+    recipes.write_recipe(Path(images), out, args.model, args.set, Path(labels), args.minutes)
 
 
 def check(args: Namespace) -> None:
@@ -73,33 +73,26 @@ def check(args: Namespace) -> None:
     checking.check(_config(args) if args.cfg else None)
 
 
-def _train(cfg: EasyDict, args: Namespace) -> None:
-    from mxrepro.api import checking, launching, training
-
-    checking.log_learning_rate_drops(cfg)
-    layout = launching.Layout(args.workers or 1, args.hosts, args.host_rank, args.master)
-    if args.workers or layout != launching.Layout(1):
-        flags = [flag for flag in ("resume", "restart") if vars(args)[flag]]
-        flags += [f"import={file}" for file in args.imports]
-        launching.train_with_workers(cfg, layout, flags)
-    else:
-        training.train(cfg, args.resume, args.restart)
-
-
 def train(args: Namespace) -> None:
-    _train(_config(args), args)
+    from mxrepro.api import checking, launching, library
+
+    layout = launching.Layout(args.workers or 1, args.hosts, args.host_rank, args.master)
+    if not args.workers and layout == launching.Layout(1):
+        library.train(args.cfg, _overrides(args), resume=args.resume, restart=args.restart)
+        return
+    cfg = _config(args)
+    checking.log_learning_rate_drops(cfg)
+    flags = [flag for flag in ("resume", "restart") if vars(args)[flag]]
+    flags += [f"import={file}" for file in args.imports]
+    launching.train_with_workers(cfg, layout, flags)
 
 
 def test(args: Namespace) -> str | None:
-    from mxrepro.api import predicting, testing
+    from mxrepro.api import library
 
-    if args.model:
-        cfg, checkpoint = predicting.open_model(args.model, args.cfg, _overrides(args))
-    elif args.cfg:
-        cfg, checkpoint = _config(args), None
-    else:
-        raise ConfigError("nothing to test; give --cfg, --model or both")
-    return _result(args, testing.evaluate(cfg, checkpoint, args.vis, args.shuffle))
+    run = getattr(args, "model", None)
+    scores = library.test(run, args.cfg, _overrides(args), vis=args.vis, shuffle=args.shuffle)
+    return _result(args, scores)
 
 
 def train_test(args: Namespace) -> str | None:
@@ -108,10 +101,8 @@ def train_test(args: Namespace) -> str | None:
     cfg = _config(args)
     testing.require_testable(cfg)
     with log_to_file(RunFolder.of(cfg).path, cfg.name):
-        _train(cfg, args)
-        if args.host_rank:
-            return None
-        return _result(args, testing.evaluate(cfg, None, args.vis, args.shuffle))
+        train(args)
+        return None if args.host_rank else test(args)
 
 
 def predict(args: Namespace) -> None:

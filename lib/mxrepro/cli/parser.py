@@ -38,6 +38,12 @@ def score(text: str) -> float:
     return float(text)
 
 
+def minutes(text: str) -> float:
+    if not 0 < float(text) <= 100_000:
+        raise argparse.ArgumentTypeError(f"{text} is not above 0 and at most 100,000")
+    return float(text)
+
+
 def count(text: str) -> int:
     if not 1 <= int(text) <= 256:
         raise argparse.ArgumentTypeError(f"{text} is not between 1 and 256")
@@ -125,6 +131,7 @@ def build_parser() -> argparse.ArgumentParser:
     init.add_argument("--out", required=True, help="the YAML file to write")
     models = f"{', '.join(MODELS)} or a network; by default, the first that reads the data"
     init.add_argument("--model", help=models)
+    init.add_argument("--minutes", type=minutes, metavar="N", help="train for about this long")
     _overrides(init)
 
     _recipe(command("check", "report on the install, and on a recipe's data and weights"), False)
@@ -150,7 +157,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("inputs", nargs="+", metavar="FILE-or-FOLDER")
     predict.add_argument("--model", required=True, help=_MODEL)
     _recipe(predict, required=False)
-    predict.add_argument("--threshold", type=score, help="lowest score (0.5 for boxes, else 0)")
+    predict.add_argument("--threshold", type=score, help="lowest score; the model has a default")
     predict.add_argument(
         "--maps", action="store_const", const=True, help="also save inner maps (TEST.maps)"
     )

@@ -12,7 +12,7 @@ def photo(image: np.ndarray) -> Image.Image:
 
 def heat(values: np.ndarray) -> np.ndarray:
     """Return the (..., 3) B, G, R colours of values from 0, dark, to 1, bright."""
-    scale = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_INFERNO)[:, 0]
+    scale = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_INFERNO).reshape(256, 3)
     return scale[(255 * values.clip(0, 1)).astype(np.uint8)]
 
 

@@ -10,6 +10,7 @@ import threading
 from functools import cache
 from typing import Any
 
+from mxrepro import mxnet_import
 from mxrepro.errors import InstallError
 from mxrepro.utils import cuda, processor
 
@@ -56,6 +57,8 @@ def choose_blas_kernels() -> None:
 
 def start() -> None:
     """Import MXNet and OpenCV. Variables that the user has set are left alone."""
+    if not mxnet_import.python_is_supported():
+        raise mxnet_import.unsupported_python()
     choose_blas_kernels()
     # Unset, MXNet takes half of the cores.
     os.environ.setdefault("OMP_NUM_THREADS", str(thread_count()))
