@@ -9,6 +9,7 @@ from mxrepro.utils import runtime
 runtime.start()
 
 from mxrepro import cli  # noqa: E402
+from mxrepro.api import schedule  # noqa: E402
 from mxrepro.dataset.synthetic.shapes import write_shapes  # noqa: E402
 from tests.helpers import ROOT, Result, tiny_recipe  # noqa: E402
 from tests.tiny import write_tiny_sets  # noqa: E402
@@ -25,6 +26,13 @@ def shared():
     if not folder.is_dir():
         (pytest.fail if named else pytest.skip)(f"needs the real data in {folder}")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def untimed_init(request, monkeypatch):
+    """`init` times real updates, which only the tests of the schedule wait for."""
+    if not request.node.get_closest_marker("real_pace"):
+        monkeypatch.setattr(schedule, "measure_pace", lambda *_: schedule.Pace(4, 100, 0.5, 0))
 
 
 @pytest.fixture(scope="session")

@@ -96,9 +96,25 @@ def test_anchors_scale_and_schedule_fit_the_data(run, tmp_path):
     )
     run("init", label(tmp_path / "tiny", 100, (5, 5, 6, 6)), "--out", tmp_path / "tiny.yaml")
     tiny = load_config(tmp_path / "tiny.yaml")
-    assert tiny.SCALES[0][0] == 480 and tiny.network.ANCHOR_SCALES == [1.5]
+    # 2×2 pixels are 16 at a short side of 320, and reach 20 at 400, which is rounded up.
+    assert (tiny.symbol, tiny.SCALES[0][0]) == ("resnet_v1_18_fpn_rcnn", 416)
     assert tiny.TRAIN.end_epoch < wide.TRAIN.end_epoch < 10 * tiny.TRAIN.end_epoch
-    assert wide.TRAIN.warmup_step < tiny.TRAIN.warmup_step
+
+
+def test_a_rare_class_of_small_objects_decides_the_detector(run, tmp_path):
+    """One object in 40 is small, so no quantile of all boxes together would show them."""
+    data = tmp_path / "data"
+    for index in range(20):
+        objects = [("cell", (1 + k, 1, 100 + k, 100)) for k in range(16)]
+        objects += [("speck", (11, 11, 50, 50))] * (index < 8)
+        write(data / f"{index}.png", noise(640, 480, index))
+        write(data / f"{index}.xml", voc_xml(*objects, size=(640, 480)))
+    result = run("init", data, "--out", tmp_path / "my.yaml")
+    assert load_config(tmp_path / "my.yaml").symbol == "resnet_v1_18_fpn_rcnn"
+    assert "'speck', are 26 pixels" in result.out and "about 4 minutes" in result.out
+
+    run("init", data, "--out", tmp_path / "flat.yaml", *sets(symbol="resnet_v1_18_rfcn"))
+    assert load_config(tmp_path / "flat.yaml").network.ANCHOR_SCALES == [1.7, 4.2]
 
 
 def test_init_refuses_and_leaves_nothing(run, tmp_path):

@@ -24,6 +24,7 @@ TRAIN:
   HEAD_LR_MULT: 49
   ZOOM: [0.7, 1.5]
   COLOR_JITTER: 0.2
+  FIT_THRESHOLD: true
   # Small samples raise the share of objects in both losses.
   ENABLE_OHEM: false
   BATCH_ROIS: 64

@@ -24,5 +24,8 @@ TRAIN:
   IGNORE_THRESH: 0.5
   # Each anchor has its own class weights. With one slot an object, a small set starves them.
   POSITIVE_THRESH: 0.5
+  FIT_THRESHOLD: true
 TEST:
   SIZE: 288
+  # The fitted threshold may lie below the usual 0.3.
+  OBJECTNESS: 0.05

@@ -152,9 +152,12 @@ class ExportPredictor(Predictor):
 
 def make_predictor(cfg: EasyDict, source: Checkpoint | Export) -> Predictor:
     logger.info('Using "%s"', source.path)
-    if isinstance(source, Export):
-        return ExportPredictor(cfg, source)
-    return Predictor(cfg, source)
+    predictor = (
+        ExportPredictor(cfg, source) if isinstance(source, Export) else Predictor(cfg, source)
+    )
+    if source.record and source.record.threshold is not None:
+        predictor.model.default_threshold = source.record.threshold
+    return predictor
 
 
 def open_model(

@@ -1,8 +1,8 @@
 """Writing a recipe for a user's own data."""
 
 import logging
+import math
 import shlex
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 
 from easydict import EasyDict
 
+from mxrepro.api import schedule
 from mxrepro.config import config_from_settings, dump_config, load_config
 from mxrepro.config.loading import flatten, nest, parse_overrides
 from mxrepro.config.user_schema import schema_of
@@ -19,7 +20,7 @@ from mxrepro.dataset.file_stems import label_stems, stem_key
 from mxrepro.dataset.set_lists import INCOMPLETE_MARK
 from mxrepro.errors import ConfigError, DataError
 from mxrepro.models import model_class, pipeline_class, suggest_settings
-from mxrepro.mxnet_import import LAST_PYTHON
+from mxrepro.mxnet_import import python_is_supported
 from mxrepro.registry import MODELS, USER_READERS, USER_SYMBOLS, model_of
 from mxrepro.utils import runtime
 from mxrepro.utils.files import files_under, open_regular, write_text
@@ -106,11 +107,15 @@ def write_recipe(
     model: str | None = None,
     overrides: Sequence[str] = (),
     labels: Path | None = None,
+    minutes: float | None = None,
 ) -> None:
     """Write the recipe `out` for the folder `data`, with any lists that it needs beside it.
 
     `labels` is the folder or the file of the ground truth, if the user has named one.
+    With `minutes`, the schedule takes about that long on this machine.
     """
+    if minutes is not None and "TRAIN.epoch_updates" in parse_overrides(overrides):
+        raise ConfigError("--minutes: sets TRAIN.epoch_updates, which --set does too; give one")
     data = data.expanduser().resolve()
     labels = labels.expanduser().resolve() if labels else None
     recipe = out.expanduser().resolve()
@@ -153,10 +158,11 @@ def write_recipe(
             write_text(path, text)
         cfg = config_from_settings(blank | settings, out, overrides)
         training = open_training_sets(cfg)
-        held_out = [
-            open_set(cfg, settings[_SET_KEYS[role]]) for role in found.sets if role != "train"
-        ]
-        require_sound([*training, *held_out])
+        roles = [role for role in found.sets if role != "train"]
+        held_out = {role: open_set(cfg, settings[_SET_KEYS[role]]) for role in roles}
+        require_sound([*training, *held_out.values()])
+        for imdb in [*training, *held_out.values()]:
+            logger.info("%s", imdb.describe(range(len(imdb))))
         if not any(imdb.classes_present() for imdb in training):
             raise DataError(
                 f"{data}: its training set holds no object that is not difficult or ignored; "
@@ -168,23 +174,41 @@ def write_recipe(
         settings = suggest_settings(symbol, training, chosen) | settings | chosen
         note = "# Any setting that is not here comes from `base`.\n"
         write_text(recipe, note + dump_config(nest(settings)))
-        _require_fit(load_config(recipe), training)
+        cfg = load_config(recipe)
+        validation_images = len(held_out["val"]) if "val" in held_out else 0
+        settings |= _timed_settings(cfg, training, validation_images, minutes) | chosen
+        write_text(recipe, note + dump_config(nest(settings)))
     except BaseException:
         for path in [*lists, recipe]:
             path.unlink(missing_ok=True)
         raise
-    for imdb in [*training, *held_out]:
-        logger.info("%s", imdb.describe(range(len(imdb))))
     logger.info("Wrote %s. Next: mxrepro train-test --cfg %s", out, shlex.quote(str(out)))
 
 
-def _require_fit(cfg: EasyDict, training: Sequence[IMDB]) -> None:
-    """Let the model refuse settings that do not fit. Without MXNet, its pipeline checks some."""
-    if sys.version_info[:2] <= LAST_PYTHON:
-        runtime.start()
-        model_class(cfg.symbol)(cfg, training)
-    else:
+def _timed_settings(
+    cfg: EasyDict, training: Sequence[IMDB], validation_images: int, minutes: float | None
+) -> dict[str, int]:
+    """Say how long the recipe trains, and return the changes that make it take `minutes`.
+
+    The model also refuses settings that do not fit. Without MXNet, its pipeline checks some.
+    """
+    if minutes is None and not python_is_supported():
         pipeline_class(cfg.symbol)(cfg, training)
+        return {}
+    runtime.start()
+    model_class(cfg.symbol)(cfg, training)
+    if not cfg.TRAIN.end_epoch:  # A user's model that suggests no schedule.
+        return {}
+    pace = schedule.measure_pace(cfg, training, validation_images)
+    if minutes is not None:
+        pace = pace.within(minutes)
+    logger.info(
+        "Schedule: %d epochs of %d updates, about %d minutes here; --minutes N changes it",
+        pace.epochs,
+        pace.epoch_updates,
+        math.ceil(pace.minutes),
+    )
+    return {} if minutes is None else pace.settings()
 
 
 def _require_new(path: Path) -> Path:

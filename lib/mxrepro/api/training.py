@@ -11,7 +11,8 @@ from typing import Any
 from easydict import EasyDict
 
 from mxrepro.api.results import retire_results
-from mxrepro.checkpoint.choice import choose_resume_point
+from mxrepro.api.threshold import store_threshold
+from mxrepro.checkpoint.choice import choose_checkpoint, choose_resume_point
 from mxrepro.checkpoint.file import Checkpoint, TrainingData, read_checkpoint
 from mxrepro.checkpoint.fingerprints import distinct_images
 from mxrepro.checkpoint.resume import replaced_checkpoints, resume_position, resume_training_data
@@ -123,6 +124,9 @@ def train(
             Validation(sets.validation, model, devices, folder) if sets.validation else None
         )
         Trainer(loader, learner, folder, position, training_data, validation, callbacks).run()
+        if cfg.TRAIN.get("FIT_THRESHOLD"):
+            imdb = sets.validation.imdb if sets.validation else max(sets.training, key=len)
+            store_threshold(model.cfg, choose_checkpoint(folder, "auto"), imdb)
     return folder.path
 
 

@@ -59,6 +59,7 @@ class Record:
 
     `updates_per_epoch` is 0 for the weights of another program. An export may run with other
     `settings` than it was trained with, and then has the old values in `trained_with`.
+    `threshold` is the default score threshold of `predict`, if training has chosen one.
     """
 
     classes: list[str]
@@ -68,6 +69,7 @@ class Record:
     updates_per_epoch: int
     training_data: TrainingData | None = None
     trained_with: dict[str, Any] = field(default_factory=dict)
+    threshold: float | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Return the fields as files store them, with no path of this machine."""
@@ -83,7 +85,7 @@ class Record:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Record":
-        """Undo `to_json`. Files of version 0.2.0 lack the last two fields."""
+        """Undo `to_json`. Files of version 0.2.0 lack the last three fields."""
         training_data = None
         if stored := fields.get("training_data"):
             training_data = TrainingData(
@@ -97,6 +99,7 @@ class Record:
             fields["updates_per_epoch"],
             training_data,
             dict(fields.get("trained_with", {})),
+            None if fields.get("threshold") is None else float(fields["threshold"]),
         )
 
 

@@ -6,3 +6,5 @@ dataset.test_image_set: {default: 2007_test}
 dataset.exif: {default: auto, type: text, choices: [auto, upright, stored], doc: "Whether boxes were drawn on EXIF-rotated photos turned `upright` or as `stored`. `auto` tells from each annotation's size."}
 dataset.ap_method: {default: auto, type: text, choices: [auto, 11point, area], doc: "`auto` is `area` for VOC years from 2010, else `11point`."}
 TEST.score_thresh: {default: 0.001, type: float, min: 0, max: 1, doc: Detections must score more than this.}
+TRAIN.REPEAT_THRESH: {default: 0, type: float, min: 0, max: 1, doc: "A class in a share f of the images, below this, has its images repeated √(this / f) times in an epoch. 0 is off."}
+TRAIN.FIT_THRESHOLD: {default: false, type: bool, doc: "After training, choose [the default threshold](commands.md#predictions) of `predict`. Without it, that is 0.5."}

@@ -65,6 +65,10 @@ def warn_of_endless_warmup(train: EasyDict, total_updates: int) -> None:
         )
 
 
+def warmup_updates(total_updates: int) -> int:
+    return min(total_updates // 10, 500)
+
+
 def short_run(samples: int, effort: float, chosen: Mapping[str, Any]) -> dict[str, int]:
     """Return a schedule of `effort` × √samples updates in ten epochs, unless others are `chosen`.
 
@@ -76,5 +80,5 @@ def short_run(samples: int, effort: float, chosen: Mapping[str, Any]) -> dict[st
     return {
         "TRAIN.epoch_updates": per_epoch,
         "TRAIN.end_epoch": epochs,
-        "TRAIN.warmup_step": min(total_updates // 10, 500),
+        "TRAIN.warmup_step": warmup_updates(total_updates),
     }

@@ -6,7 +6,9 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
+from mxrepro.checkpoint.choice import choose_checkpoint, find_run
 from mxrepro.checkpoint.file import Checkpoint, read_checkpoint
+from mxrepro.checkpoint.run_folder import weights_in
 from mxrepro.errors import WeightsError
 from mxrepro.utils import runtime
 from mxrepro.weights import darknet, shipped, tensorflow, timm
@@ -28,7 +30,7 @@ def read_weights(path: Path) -> Checkpoint:
 
 
 def locate_weights(name: str, epoch: int = 0) -> Path:
-    """Return a weights file, given its path, its `.params` prefix, or a name.
+    """Return a weights file, given its path, its `.params` prefix, a run's folder or a name.
 
     The name is that of a shipped model, of one on Hugging Face, or of one in GluonCV's zoo.
     """
@@ -37,6 +39,8 @@ def locate_weights(name: str, epoch: int = 0) -> Path:
     for candidate in (numbered, path, path / "model.safetensors"):
         if candidate.is_file() or tensorflow.locate(candidate):
             return candidate
+    if path.is_dir() and weights_in(path):
+        return choose_checkpoint(find_run(path), "auto")
     if shipped_weights := shipped.find_shipped(name):
         return shipped_weights
     if name.lower().startswith("gluoncv/"):

@@ -20,7 +20,7 @@ from mxrepro.models.pixellink.inputs import SCALINGS, augmented
 from mxrepro.models.pixellink.loss import pixel_link_losses
 from mxrepro.models.pixellink.network import PixelLinkNetwork, margins
 from mxrepro.models.pixellink.pipeline import PixelLinkPipeline
-from mxrepro.models.pixellink.suggest import learnt_settings, suggest_settings
+from mxrepro.models.pixellink.suggest import learnt_settings
 from mxrepro.models.pixellink.targets import map_targets
 from mxrepro.structures import Arrays
 from mxrepro.utils.image import to_tensor
@@ -49,10 +49,6 @@ class PixelLink(PixelLinkPipeline, GluonModel):
     @classmethod
     def adopt(cls, weights: Checkpoint, given: Mapping[str, Any]) -> Checkpoint | None:
         return adopt_authors(weights)
-
-    @classmethod
-    def suggest(cls, train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[str, Any]:
-        return suggest_settings(train, chosen)
 
     @classmethod
     def demo_data(cls, out_dir: Path) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from mxrepro.dataset.imdb import IMDB
 from mxrepro.dataset.synthetic.streets import write_streets
 from mxrepro.errors import DataError
 from mxrepro.evaluation.kitti import DONT_CARE
-from mxrepro.models.pointgnn import graph, suggest
+from mxrepro.models.pointgnn import graph
 from mxrepro.models.pointgnn.augment import augmented
 from mxrepro.models.pointgnn.convert import adopt_authors
 from mxrepro.models.pointgnn.loss import vertex_losses
@@ -55,10 +55,6 @@ class PointGNN(PointGNNPipeline, GluonModel):
     @classmethod
     def adopt(cls, weights: Checkpoint, given: Mapping[str, Any]) -> Checkpoint | None:
         return adopt_authors(weights)
-
-    @classmethod
-    def suggest(cls, train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[str, Any]:
-        return suggest.suggest_settings(train, chosen)
 
     @classmethod
     def demo_data(cls, out_dir: Path) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from mxrepro.errors import ConfigError
 from mxrepro.exports import resizing, suppression
 from mxrepro.exports.builder import Builder, Value
 from mxrepro.exports.decoder import Decoder, Detections, Values, image_size
-from mxrepro.models.rfcn.inputs import _MIN_SIDE
+from mxrepro.models.rfcn.inputs import MIN_SIDE
 from mxrepro.utils.image import Scaling
 
 
@@ -87,7 +87,7 @@ class RFCNDecoder(Decoder):
         padded_sides = (sides + (stride - 1)) / stride * stride
         pixels = g.Pad(pixels, g.Concat([0, 0, 0], padded_sides - sides, [0], axis=0))
         data = resizing.to_tensor(g, pixels, Scaling(network.PIXEL_MEANS[::-1]))
-        missing = g.Max(g.Sub(_MIN_SIDE, padded_sides), 0)
+        missing = g.Max(g.Sub(MIN_SIDE, padded_sides), 0)
         data = g.Pad(data, g.Concat([0] * 6, missing, axis=0))
         im_info = g.Concat(padded_sides.astype(np.float32), scale, axis=0).reshape(1, 3)
         return {"data": data, "im_info": im_info}

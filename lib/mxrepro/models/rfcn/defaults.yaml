@@ -4,7 +4,7 @@ CLASS_AGNOSTIC: {default: true, type: bool, baked: true, doc: One box regressor 
 SCALES: {default: [600, 1000], type: scales, doc: "Short side, and cap on the long side. Of a list of pairs, training draws one."}
 TEST_SCALES: {default: auto, type: scales, words: [auto], doc: "Such pairs for testing. The detections of all of them are suppressed together. `auto` is the first of `SCALES`."}
 
-network.pretrained: {default: '', type: text, doc: "Starting weights: a `.params` file or prefix, a `.safetensors` file, a Hugging Face name, or `random`."}
+network.pretrained: {default: '', type: text, doc: "Starting weights: a run's folder, a `.params` file or prefix, a `.safetensors` file, a Hugging Face name, or `random`."}
 network.pretrained_epoch: {default: 0, type: int, min: 0, doc: The number that follows a `.params` prefix.}
 network.TRUNK: {default: auto, type: text, choices: [auto, caffe, torchvision], baked: true, doc: "Where the ResNet strides and how it pools. `auto` follows the weights."}
 network.WIDTH: {default: 64, type: int, min: 1, max: 256, baked: true, doc: "Channels of the first layer; all stages scale with it. ImageNet weights need 64."}

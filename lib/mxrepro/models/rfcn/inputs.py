@@ -11,7 +11,7 @@ from mxrepro.structures import Arrays, Sample
 from mxrepro.utils.augment import jitter_colors, zoom
 from mxrepro.utils.image import resize, transform
 
-_MIN_SIDE = 32  # Two cells of the feature map.
+MIN_SIDE = 32  # Two cells of the feature map.
 # The ground truth is padded to a multiple of this, so that most images share their shapes.
 _TRUTH_ROWS = 16
 
@@ -20,8 +20,8 @@ def network_inputs(image: np.ndarray, scale: float, cfg: EasyDict) -> Arrays:
     """Return `data` and `im_info` for resized pixels."""
     height, width = image.shape[:2]
     data = transform(image, cfg.network.PIXEL_MEANS)
-    if min(height, width) < _MIN_SIDE:
-        missing = [(0, max(_MIN_SIDE - side, 0)) for side in (height, width)]
+    if min(height, width) < MIN_SIDE:
+        missing = [(0, max(MIN_SIDE - side, 0)) for side in (height, width)]
         data = np.pad(data, [(0, 0), (0, 0), *missing])
     return {"data": data, "im_info": np.array([[height, width, scale]], np.float32)}
 

@@ -1,7 +1,7 @@
 """The two-stage detectors as the engine sees them: R-FCN, Faster R-CNN and FPN."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from mxrepro.core import metric
 from mxrepro.core.model import Entry, Graph, Model, Step
 from mxrepro.core.optimizers import unfrozen
 from mxrepro.core.pipeline import Runner
+from mxrepro.core.rare_classes import with_repeats
 from mxrepro.core.symbol_backend import SymbolLearner, SymbolRunner
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.dataset.synthetic.shapes import write_demo_shapes
@@ -29,7 +30,6 @@ from mxrepro.exports.plain_proposal import with_plain_proposals
 from mxrepro.models.rfcn.convert import first_weights
 from mxrepro.models.rfcn.inputs import anchor_targets, sparse_shard, training_inputs
 from mxrepro.models.rfcn.pipeline import OFFSETS, OUTPUTS, RFCNPipeline
-from mxrepro.models.rfcn.suggest import suggest_settings
 from mxrepro.registry import network_class
 from mxrepro.structures import Arrays, Sample
 from mxrepro.symbols.losses import box_normalisation
@@ -77,10 +77,6 @@ class RFCN(RFCNPipeline, Model):
         return cls(cfg), weights
 
     @classmethod
-    def suggest(cls, train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[str, Any]:
-        return suggest_settings(train, chosen)
-
-    @classmethod
     def demo_data(cls, out_dir: Path) -> dict[str, Any]:
         return write_demo_shapes(out_dir)
 
@@ -101,7 +97,7 @@ class RFCN(RFCNPipeline, Model):
         total = len(mirrorings) * sum(map(len, imdbs))
         count = len(entries)
         logger.info("filtered %d roidb entries: %d -> %d", total - count, total, count)
-        return entries
+        return with_repeats(entries, train.REPEAT_THRESH)
 
     def _trainable_images(self, imdb: IMDB) -> list[int]:
         keep_empty = self.cfg.TRAIN.KEEP_EMPTY

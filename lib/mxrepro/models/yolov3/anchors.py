@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from easydict import EasyDict
 
+from mxrepro.dataset.box_statistics import BoxSizes, box_sizes
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.errors import DataError
 from mxrepro.models.yolov3.grid import shape_iou
@@ -33,25 +34,21 @@ def kmeans_anchors(sizes: np.ndarray, count: int, seed: int) -> np.ndarray:
     return anchors[np.argsort(anchors.prod(axis=1), kind="stable")].round(1)
 
 
-def box_sizes(train: Sequence[IMDB], input_size: Sequence[int], stretch: bool) -> np.ndarray:
-    """Return the (N, 2) widths and heights of the ground-truth boxes, in input pixels."""
-    sizes = [np.empty((0, 2))]
-    for imdb in train:
-        for index in range(len(imdb)):
-            truth = imdb.truth(index)
-            boxes = truth.xyxy[~truth.difficult]
-            scale = np.divide(input_size, imdb.size(index))
-            if not stretch:
-                scale = scale.min()
-            sizes.append((boxes[:, 2:] - boxes[:, :2] + 1) * scale)
-    return np.vstack(sizes)
+def input_boxes(train: Sequence[IMDB], input_size: Sequence[int], stretch: bool) -> BoxSizes:
+    """Return the ground-truth boxes' sizes in input pixels."""
+
+    def scale_of(width: int, height: int) -> np.ndarray:
+        scales = np.divide(input_size, (width, height))
+        return scales if stretch else scales.min()
+
+    return box_sizes(train, scale_of)
 
 
 def cluster_anchors(
     cfg: EasyDict, train: Sequence[IMDB], input_size: Sequence[int], count: int
 ) -> list[float]:
     """Return the value of `network.ANCHORS` that `kmeans` stands for."""
-    sizes = box_sizes(train, input_size, stretch=cfg.TEST.RESIZE == "stretch")
+    sizes = input_boxes(train, input_size, stretch=cfg.TEST.RESIZE == "stretch").sides
     if not len(sizes):
         raise DataError(f"{cfg.dataset.image_set}: has no boxes for k-means; label some")
     return kmeans_anchors(sizes, count, cfg.seed).ravel().tolist()

@@ -16,6 +16,7 @@ from mxrepro.core.first_weights import pretrained
 from mxrepro.core.gluon_backend import GluonLearner, GluonModel, Losses, Phase
 from mxrepro.core.gluon_blocks import Part, image_graph, tested_weights
 from mxrepro.core.model import Entry, Graph, Model, Step
+from mxrepro.core.rare_classes import with_repeats
 from mxrepro.dataset.imdb import IMDB
 from mxrepro.dataset.synthetic.shapes import write_demo_shapes
 from mxrepro.errors import ConfigError
@@ -27,7 +28,6 @@ from mxrepro.models.yolov3.inputs import SCALINGS, training_inputs
 from mxrepro.models.yolov3.loss import yolo_losses
 from mxrepro.models.yolov3.network import YoloNetwork
 from mxrepro.models.yolov3.pipeline import YOLOv3Pipeline
-from mxrepro.models.yolov3.suggest import suggest_settings
 from mxrepro.structures import Arrays
 
 
@@ -62,12 +62,11 @@ class YOLOv3(YOLOv3Pipeline, GluonModel):
         return adopt_detector(weights, given)
 
     @classmethod
-    def suggest(cls, train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[str, Any]:
-        return suggest_settings(train, chosen)
-
-    @classmethod
     def demo_data(cls, out_dir: Path) -> dict[str, Any]:
         return write_demo_shapes(out_dir)
+
+    def train_entries(self, imdbs: Sequence[IMDB]) -> list[Entry]:
+        return with_repeats(super().train_entries(imdbs), self.cfg.TRAIN.REPEAT_THRESH)
 
     def train_inputs(
         self, entries: Sequence[Entry], step: Step, rng: np.random.RandomState

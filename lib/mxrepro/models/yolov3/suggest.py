@@ -1,14 +1,18 @@
 """The settings that `init` writes for a user's data."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mxrepro.config import load_config
+from mxrepro.dataset.box_statistics import REPEAT_THRESH
 from mxrepro.dataset.imdb import IMDB
-from mxrepro.models.yolov3.anchors import box_sizes, kmeans_anchors
+from mxrepro.models.yolov3.anchors import input_boxes, kmeans_anchors
 from mxrepro.utils.lr_scheduler import short_run
+
+logger = logging.getLogger(__name__)
 
 QUICK = "yolov3/resnet18_voc07_quick"
 # A box much smaller than two cells of the finest feature map is hard to find.
@@ -19,18 +23,24 @@ _MAX_SIDE = 800
 def suggest_settings(train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[str, Any]:
     """Return the changes to the quick recipe that suit `train` and the `chosen` settings."""
     (side,) = load_config(QUICK).TEST.SIZE
-    areas = box_sizes(train, [side, side], stretch=True).prod(axis=1)
-    small_box = np.quantile(np.sqrt(areas), 0.2)
+    label, small_box = input_boxes(train, [side, side], stretch=True).smallest_class()
+    share = small_box / side
     side = 32 * round(np.clip(side * _SMALL_BOX / small_box, side, _MAX_SIDE) / 32)
     side = max(chosen.get("TEST.SIZE", [side]))
+    logger.info(
+        "Input: a side of %d, at which the small objects of the smallest class, %r, are %d pixels",
+        side,
+        train[0].classes[label],
+        share * side,
+    )
 
-    settings: dict[str, Any] = {"base": QUICK}
+    settings: dict[str, Any] = {"base": QUICK, "TRAIN.REPEAT_THRESH": REPEAT_THRESH}
     if chosen.keys() & {"network.CFG", "network.BACKBONE"}:
         # The quick recipe's frozen layers, and the count of nine anchors, are its own network's.
         settings["network.ANCHORS"] = "kmeans"
         settings["network.FIXED_PARAMS"] = []
     else:
-        sizes = box_sizes(train, [side, side], stretch=True)
+        sizes = input_boxes(train, [side, side], stretch=True).sides
         anchors = kmeans_anchors(sizes, 9, chosen.get("seed", 0))
         settings["network.ANCHORS"] = anchors.ravel().tolist()
     settings["TEST.SIZE"] = [side]
