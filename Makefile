@@ -13,8 +13,9 @@ setup: .venv/installed-$(FLAVOR)
 demo: setup
 	$(BIN)/mxrepro demo $(MODEL)
 
+# The tests are small, so processes of one thread each are faster than one with many.
 test: setup
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-slow: setup
 	$(BIN)/pytest -m slow -rP
