@@ -75,9 +75,19 @@ def model_of(symbol: str) -> str | None:
     return next(models, None)
 
 
+def recipe_folders() -> dict[str, str]:
+    """Return the model of each folder in `experiments/`."""
+    return {
+        folder: name
+        for name, model in MODELS.items()
+        for folder in (name, *model.other_recipe_folders)
+    }
+
+
 def network_class(symbol: str) -> Any:
     if symbol.lower() in USER_SYMBOLS:
-        return USER_SYMBOLS[symbol.lower()].cls
+        user = USER_SYMBOLS[symbol.lower()]
+        return user.cls if user.is_network else user.cls.network
     module = MODELS[model_of(symbol) or ""].networks[symbol]
     assert module
     return getattr(import_module(module), symbol)

@@ -12,12 +12,14 @@ from mxrepro.api import schedule
 from mxrepro.api.threshold import best_threshold
 from mxrepro.checkpoint.file import read_checkpoint
 from mxrepro.config import load_config
+from mxrepro.core.gluon_backend import GluonLearner
 from mxrepro.core.symbol_backend import SymbolLearner
 from mxrepro.dataset import open_training_sets
 from mxrepro.dataset.box_statistics import repeat_counts
 from mxrepro.models import model_class
 from mxrepro.structures import Boxes, Objects
 from tests.helpers import noise, run_folder, same_arrays, sets, voc_xml, write
+from tests.tiny import gluon_recipe
 
 
 @pytest.mark.real_pace
@@ -38,6 +40,20 @@ def test_minutes_are_filled_at_the_measured_pace(run, shapes, tmp_path, monkeypa
     assert (train.end_epoch, train.epoch_updates, train.warmup_step) == (4, (165 - 3) // 2, 32)
     run(*init, tmp_path / "b.yaml", "--minutes", 0.5).fails_with("too short", "at least 1")
     assert not (tmp_path / "b.yaml").exists()
+
+
+@pytest.mark.real_pace
+def test_each_stage_counts_by_its_epochs(generated, tmp_path, monkeypatch):
+    clock = [0]
+
+    def step(learner, shards, lr):
+        clock[0] += [10, 1, 4][shards[0]["phase"]]
+
+    monkeypatch.setattr(GluonLearner, "step", step)
+    monkeypatch.setattr(schedule, "perf_counter", lambda: clock[0])
+    changes = {"TRAIN__STAGE_EPOCHS": [1, 3, 2], "TRAIN__end_epoch": 6}
+    cfg = load_config(gluon_recipe(tmp_path, generated, "saliency", **changes))
+    assert schedule.measure_pace(cfg, open_training_sets(cfg), 0).update_seconds == (10 + 3 + 8) / 6
 
 
 @given(st.integers(1, 60), st.integers(0, 300))
@@ -93,7 +109,8 @@ def test_training_stores_the_threshold_for_predict_and_exports(
     assert same_arrays(last, run_folder(trained) / last.name)
     assert read_checkpoint(run_folder(trained) / last.name).record.threshold is None
 
-    for model in (last, mxrepro.export(last, tmp_path / "exported", "mxnet")):
+    for model in (last, mxrepro.export(last, tmp_path / "exported", decoded=True)):
+        assert mxrepro.load(model).model.review().threshold == between
         run("predict", "--model", model, "--out", tmp_path / "found", photo)
         found = json.loads((tmp_path / "found/predictions.jsonl").read_text())
         assert len(found["detections"]) == 3

@@ -5,8 +5,9 @@ import pytest
 
 from mxrepro.config import load_config
 from mxrepro.dataset import open_set
-from tests.helpers import noise, sets, voc_xml, write
+from tests.helpers import ROOT, noise, sets, voc_xml, write
 
+STORED = ROOT / "tests/cli/format1"
 SMALL = sets(network__pretrained="random", network__WIDTH=4, SCALES="[64, 96]", TRAIN__end_epoch=1)
 
 
@@ -111,10 +112,37 @@ def test_a_rare_class_of_small_objects_decides_the_detector(run, tmp_path):
         write(data / f"{index}.xml", voc_xml(*objects, size=(640, 480)))
     result = run("init", data, "--out", tmp_path / "my.yaml")
     assert load_config(tmp_path / "my.yaml").symbol == "resnet_v1_18_fpn_rcnn"
-    assert "'speck', are 26 pixels" in result.out and "about 4 minutes" in result.out
+    assert "'speck' has the smallest" in result.out and "under 26 pixels" in result.out
+    assert "about 4 minutes" in result.out
 
-    run("init", data, "--out", tmp_path / "flat.yaml", *sets(symbol="resnet_v1_18_rfcn"))
+    run("init", data, "--out", tmp_path / "flat.yaml", "--model=rfcn")
     assert load_config(tmp_path / "flat.yaml").network.ANCHOR_SCALES == [1.7, 4.2]
+
+
+@pytest.mark.parametrize(
+    ("flag", "symbol", "pretrained"),
+    [
+        ("--model=faster_rcnn", "18_rcnn", "timm/resnet18.tv_in1k"),
+        ("--model=resnet_v1_50_fpn_dcn_rcnn", "50_fpn_dcn_rcnn", "timm/resnet50.tv_in1k"),
+        ("--set=network.pretrained=timm/resnet50.a1_in1k", "50_fpn_rcnn", "timm/resnet50.a1_in1k"),
+        ("--set=TRAIN.lr=0.005", "18_rfcn", "timm/resnet18.tv_in1k"),
+        (f"--set=network.pretrained={STORED}/m-0001.params", "18_rfcn", f"{STORED}/m-0001.params"),
+    ],
+)
+def test_the_detector_and_its_weights_fit_what_the_user_chose(
+    run, tmp_path, flag, symbol, pretrained
+):
+    run("init", label(tmp_path / "tiny", 5, (5, 5, 6, 6)), "--out", tmp_path / "my.yaml", flag)
+    cfg = load_config(tmp_path / "my.yaml")
+    assert (cfg.symbol, cfg.network.pretrained) == (f"resnet_v1_{symbol}", pretrained)
+
+
+def test_a_detector_starts_from_a_runs_folder_but_not_from_another_model(run, recipe, trained):
+    check = ["check", "--cfg", recipe]
+    assert (
+        "m-0002.params" in run(*check, *sets(network__pretrained=trained.parent / "out/tiny")).out
+    )
+    assert "is a yolov3" in run(*check, *sets(network__pretrained=STORED / "yolov3.params")).out
 
 
 def test_init_refuses_and_leaves_nothing(run, tmp_path):

@@ -9,12 +9,15 @@ import pytest
 
 import mxrepro
 from mxrepro.checkpoint.file import read_checkpoint
+from mxrepro.checkpoint.settings import stored_config
 from mxrepro.config import load_config
 from mxrepro.config.schema import Setting
 from mxrepro.core.gluon_backend import GluonModel
 from mxrepro.dataset import open_set
 from mxrepro.dataset.synthetic.blobs import write_blobs
 from mxrepro.errors import ConfigError, WeightsError
+from mxrepro.models import model_class
+from mxrepro.models.rfcn.model import RFCN
 from mxrepro.models.saliency.model import MLMSNet
 from mxrepro.registry import USER_READERS, USER_SYMBOLS
 from mxrepro.symbols.resnet_v1_101_rfcn import resnet_v1_18_rfcn
@@ -92,6 +95,17 @@ def test_a_data_reader_is_found_by_init(run, tmp_path):
     run("check", "--cfg", "my.yaml").fails_with("BoxRows", "--import FILE")
 
 
+def test_subclasses_of_our_models_start_from_their_parents_checkpoints():
+    mxrepro.register(type("MyDetector", (RFCN,), {"network": resnet_v1_18_rfcn}))
+    mxrepro.register(type("MySaliency", (MLMSNet,), {}))
+    for symbol, file in {"MyDetector": "m-0001", "MySaliency": "saliency"}.items():
+        parent = read_checkpoint(ROOT / f"tests/cli/format1/{file}.params")
+        cfg = stored_config(parent, {"symbol": symbol, "network.pretrained": str(parent.path)})
+        model, first = model_class(symbol).start(cfg)
+        assert type(model).__name__ == symbol
+        assert all((first[key] == parent.arrays[key]).all() for key in first)
+
+
 def test_declared_settings_have_types_and_catch_typos():
     @mxrepro.register
     class Mine(MLMSNet):
@@ -122,6 +136,7 @@ def test_a_class_that_declares_nothing_takes_values_as_they_are_written(written,
         (print, "is not a class"),
         (mx.gluon.nn.Dense, "is no network, model or data reader"),
         (type("resnet_v1_50_RFCN", (resnet_v1_18_rfcn,), {}), "has that name already"),
+        (type("Mine", (RFCN,), {}), "names no network"),
         (type("Half", (GluonModel,), {}), "lacks decode, draw, graph"),
         (type("mine", (resnet_v1_18_rfcn,), {"custom": {"a": {1}}}), r"custom\['a'\]"),
     ],

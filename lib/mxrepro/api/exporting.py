@@ -191,6 +191,8 @@ class _Writer:
             onnx_form.quantise(self._folder, int8.calibration_inputs())
 
         metadata = {"classes": self._record.classes, "preprocessing": about["preprocessing"]}
+        if self._record.threshold is not None:
+            metadata["threshold"] = self._record.threshold
         examples = self._inputs[0] | self._expected[0]
         onnx_form.finish(self._folder, variant, model, examples, metadata)
         if int8:

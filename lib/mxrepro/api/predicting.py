@@ -37,6 +37,13 @@ logger = logging.getLogger(__name__)
 Source = StrPath | bytes | Image | np.ndarray
 
 
+def _with_threshold(pipeline: Pipeline, source: StoredModel) -> Pipeline:
+    """Give `pipeline` the default threshold that training chose, if it did."""
+    if source.record and source.record.threshold is not None:
+        pipeline.default_threshold = source.record.threshold
+    return pipeline
+
+
 class Predictor:
     """A model with its weights. Use it from one thread at a time."""
 
@@ -48,7 +55,8 @@ class Predictor:
         cfg = fit_config(cfg, checkpoint)
         runtime.start()
         self.source = self._checkpoint = checkpoint
-        self.model = self._network = model_class(cfg.symbol)(cfg)
+        self._network = model_class(cfg.symbol)(cfg)
+        self.model = _with_threshold(self._network, checkpoint)
         self._devices = runtime.devices(cfg.gpus)
         self.runner = self._runner_on(self._devices[0])
 
@@ -139,7 +147,9 @@ class ExportPredictor(Predictor):
             runtime.start()
             self._devices = runtime.devices(cfg.gpus)
         self.source = self._export = export
-        self.model = export_pipeline(export, pipeline_class(cfg.symbol)(cfg))
+        self.model = export_pipeline(
+            export, _with_threshold(pipeline_class(cfg.symbol)(cfg), export)
+        )
         self.runner = self._runner_on(self._devices[0])
         self.results_suffix = f"-{export.path.resolve().name}"
 
@@ -152,12 +162,9 @@ class ExportPredictor(Predictor):
 
 def make_predictor(cfg: EasyDict, source: Checkpoint | Export) -> Predictor:
     logger.info('Using "%s"', source.path)
-    predictor = (
-        ExportPredictor(cfg, source) if isinstance(source, Export) else Predictor(cfg, source)
-    )
-    if source.record and source.record.threshold is not None:
-        predictor.model.default_threshold = source.record.threshold
-    return predictor
+    if isinstance(source, Export):
+        return ExportPredictor(cfg, source)
+    return Predictor(cfg, source)
 
 
 def open_model(

@@ -21,7 +21,7 @@ from mxrepro.dataset.set_lists import INCOMPLETE_MARK
 from mxrepro.errors import ConfigError, DataError
 from mxrepro.models import model_class, pipeline_class, suggest_settings
 from mxrepro.mxnet_import import python_is_supported
-from mxrepro.registry import MODELS, USER_READERS, USER_SYMBOLS, model_of
+from mxrepro.registry import MODELS, USER_READERS, USER_SYMBOLS, model_of, recipe_folders
 from mxrepro.utils import runtime
 from mxrepro.utils.files import files_under, open_regular, write_text
 from mxrepro.utils.image_file import IMAGE_SUFFIXES
@@ -37,17 +37,26 @@ _SET_KEYS = {
 _MIN_SHARE = 0.9
 
 
+def _symbol_named(model: str) -> str:
+    """Return the `symbol` that `--model` stands for: its own, or that of its demo."""
+    if model.lower() in recipe_folders():
+        return load_config(f"{model.lower()}/demo").symbol
+    if not model_of(model):
+        known = ", ".join([*recipe_folders(), *USER_SYMBOLS])
+        raise ConfigError(
+            f"--model {model}: give one of {known}, a recipe's symbol, or your class with "
+            "--import FILE"
+        )
+    return model
+
+
 def _formats(model: str | None) -> dict[str, str]:
     """Return the `symbol` of the first model that reads each format, of all models or of one.
 
     `model` may also be a `symbol`. The formats of registered readers come first.
     """
-    if model and model not in MODELS and not model_of(model):
-        known = ", ".join([*MODELS, *USER_SYMBOLS])
-        raise ConfigError(f"--model {model}: give one of {known}, or your class with --import FILE")
     formats: dict[str, str] = {}
-    for name in [model] if model else MODELS:
-        symbol = next(iter(MODELS[name].networks)) if name in MODELS else name.lower()
+    for symbol in map(_symbol_named, [model] if model else MODELS):
         kinds = schema_of({"symbol": symbol})["dataset.dataset"].choices
         for kind in sorted(kinds, key=lambda kind: kind.lower() not in USER_READERS):
             formats.setdefault(kind, symbol)
@@ -169,7 +178,7 @@ def write_recipe(
                 "label some"
             )
         chosen = {key: flatten(cfg).get(key) for key in parse_overrides(overrides)}
-        if symbol in USER_SYMBOLS or (model and model not in MODELS):
+        if model:
             chosen.setdefault("symbol", cfg.symbol)
         settings = suggest_settings(symbol, training, chosen) | settings | chosen
         note = "# Any setting that is not here comes from `base`.\n"
@@ -199,6 +208,7 @@ def _timed_settings(
     model_class(cfg.symbol)(cfg, training)
     if not cfg.TRAIN.end_epoch:  # A user's model that suggests no schedule.
         return {}
+    logger.info("Timing a few updates")
     pace = schedule.measure_pace(cfg, training, validation_images)
     if minutes is not None:
         pace = pace.within(minutes)

@@ -12,7 +12,7 @@ from mxrepro.config.user_schema import custom_settings
 from mxrepro.core.model import Model
 from mxrepro.dataset import IMDB, READERS
 from mxrepro.errors import ConfigError, MxreproError
-from mxrepro.registry import MODELS, USER_READERS, USER_SYMBOLS, UserClass
+from mxrepro.registry import MODELS, USER_READERS, USER_SYMBOLS, UserClass, recipe_folders
 
 T = TypeVar("T", bound=type)
 
@@ -26,7 +26,7 @@ def register(cls: T) -> T:
         raise ConfigError(f"register: {cls!r:.80} is not a class; put the decorator above one")
     name = cls.__name__.lower()
     networks = [network for model in MODELS.values() for network in model.networks]
-    if name in map(str.lower, [*READERS, *MODELS, *networks]):
+    if name in map(str.lower, [*READERS, *recipe_folders(), *networks]):
         raise ConfigError(f"{cls.__name__}: mxrepro has that name already; rename your class")
     if inspect.isabstract(cls):
         missing = ", ".join(sorted(vars(cls)["__abstractmethods__"]))
@@ -45,6 +45,11 @@ def _as_symbol(cls: type) -> UserClass:
         if model.network_base in ancestors:
             return UserClass(cls, name, is_network=True)
         if f"mxrepro.models.{name}.model.{model.class_name}" in ancestors:
+            if model.network_base and not hasattr(cls, "network"):
+                example = next(iter(model.networks))
+                raise ConfigError(
+                    f"{cls.__name__}: names no network; give it one, as in `network = {example}`"
+                )
             return UserClass(cls, name, is_network=False)
     if not issubclass(cls, Model):
         raise ConfigError(

@@ -1,8 +1,10 @@
 """How long a recipe trains on this machine, and a schedule that fits a number of minutes."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from copy import deepcopy
+from itertools import chain, cycle, islice
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
@@ -12,13 +14,14 @@ from easydict import EasyDict
 
 from mxrepro.checkpoint.file import Checkpoint
 from mxrepro.core.loader import TrainLoader
+from mxrepro.core.model import Learner
 from mxrepro.dataset import IMDB
 from mxrepro.errors import ConfigError
 from mxrepro.models import model_class
 from mxrepro.utils import runtime
 from mxrepro.utils.lr_scheduler import warmup_updates
 
-_TIMED_UPDATES = 2
+_TIMED_UPDATES = 5
 # Testing an image takes about half as long as training on it.
 _TEST_SHARE = 0.5
 _MIN_UPDATES = 20
@@ -56,11 +59,20 @@ class Pace(NamedTuple):
         }
 
 
-def measure_pace(cfg: EasyDict, training: Sequence[IMDB], validation_images: int) -> Pace:
-    """Time a few real updates, from random weights so that nothing is downloaded.
+def _update_seconds(learner: Learner, loader: TrainLoader, epochs: Sequence[int]) -> float:
+    """Return the seconds of an update in these epochs, with its loading."""
+    batches = chain.from_iterable(map(loader.epoch, cycle(epochs)))
+    learner.step(next(batches), 0)  # The first update also compiles the network.
+    learner.metrics()  # This waits for a GPU.
+    began = perf_counter()
+    for shards in islice(batches, _TIMED_UPDATES):
+        learner.step(shards, 0)
+    learner.metrics()
+    return (perf_counter() - began) / _TIMED_UPDATES
 
-    They are from the first, the middle and the last epoch, whose costs may differ.
-    """
+
+def measure_pace(cfg: EasyDict, training: Sequence[IMDB], validation_images: int) -> Pace:
+    """Time a few updates of each stage, from random weights so that nothing is downloaded."""
     cfg = deepcopy(cfg)
     if "pretrained" in cfg.get("network", {}):
         cfg.network.pretrained = "random"
@@ -72,18 +84,13 @@ def measure_pace(cfg: EasyDict, training: Sequence[IMDB], validation_images: int
         loader = TrainLoader(model, model.train_entries(training))
         weights = Checkpoint(Path(cfg.name), arrays, None)
         learner = model.learner(runtime.devices(cfg.gpus), weights, {})
-        seconds = []
-        for epoch in sorted({0, epochs // 2, epochs - 1}):
-            shards = next(loader.epoch(epoch))
-            learner.step(shards, 0)  # The first update of a shape also compiles its kernels.
-            learner.metrics()  # This waits for a GPU.
-            began = perf_counter()
-            for _ in range(_TIMED_UPDATES):
-                learner.step(shards, 0)
-            learner.metrics()
-            seconds.append((perf_counter() - began) / _TIMED_UPDATES)
+        epochs_of_stage = defaultdict(list)
+        for epoch in range(epochs):
+            epochs_of_stage[model.stage(epoch)].append(epoch)
+        stages = epochs_of_stage.values()
+        total = sum(len(own) * _update_seconds(learner, loader, own) for own in stages)
     finally:
         logging.disable(quiet_before)
-    update_seconds = float(np.mean(seconds))
+    update_seconds = total / epochs
     test_seconds = _TEST_SHARE * update_seconds / loader.per_update
     return Pace(epochs, loader.updates, update_seconds, validation_images * test_seconds)

@@ -4,7 +4,7 @@ import argparse
 from typing import NoReturn
 
 from mxrepro import __version__
-from mxrepro.registry import EXPORT_FORMATS, MODELS
+from mxrepro.registry import EXPORT_FORMATS, recipe_folders
 
 # Each protocol's title, and what its --truth and --results are.
 _PROTOCOLS = {
@@ -118,7 +118,7 @@ def build_parser() -> argparse.ArgumentParser:
         return added
 
     demo = command("demo", "train and test a small model on generated data")
-    demos = [one for name, model in MODELS.items() for one in (name, *model.other_recipe_folders)]
+    demos = list(recipe_folders())
     demo.add_argument("model", nargs="?", default=demos[0], choices=demos)
     demo.add_argument("--out", default="output/demo", help="folder to write to (%(default)s)")
     _overrides(demo)
@@ -129,7 +129,7 @@ def build_parser() -> argparse.ArgumentParser:
     init.add_argument("--images", metavar="DIR", help="the images or scans, if not all of DATA")
     init.add_argument("--labels", metavar="DIR", help="the ground truth, if not all of DATA")
     init.add_argument("--out", required=True, help="the YAML file to write")
-    models = f"{', '.join(MODELS)} or a network; by default, the first that reads the data"
+    models = f"{', '.join(demos)} or a network; by default, one that suits the data"
     init.add_argument("--model", help=models)
     init.add_argument("--minutes", type=minutes, metavar="N", help="train for about this long")
     _overrides(init)

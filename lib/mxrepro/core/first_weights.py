@@ -1,4 +1,4 @@
-"""The weights that a Gluon model starts from."""
+"""The weights that a model starts from."""
 
 import logging
 import math
@@ -9,6 +9,7 @@ from easydict import EasyDict
 
 from mxrepro.checkpoint.file import Checkpoint, with_test_arrays
 from mxrepro.errors import ConfigError, WeightsError
+from mxrepro.registry import model_of
 from mxrepro.structures import Arrays, Shapes
 from mxrepro.weights.sources import locate_weights, read_weights
 
@@ -40,12 +41,19 @@ def pretrained(cfg: EasyDict) -> Checkpoint | None:
     if cfg.network.pretrained.lower() == "random":
         return None
     weights = read_weights(locate_weights(cfg.network.pretrained))
-    if weights.record and (symbol := weights.record.settings["symbol"]) != cfg.symbol:
-        raise WeightsError(
-            f"{weights.path}: is a {symbol}; start from a {cfg.symbol} or its backbone"
-        )
+    require_same_model(weights, cfg)
     logger.info('Starting from "%s"', weights.path)
     return weights
+
+
+def require_same_model(weights: Checkpoint, cfg: EasyDict) -> None:
+    """Refuse to start from a checkpoint of another of our models."""
+    symbol = weights.record.settings["symbol"] if weights.record else cfg.symbol
+    if model_of(symbol) != model_of(cfg.symbol):
+        or_import = "" if model_of(symbol) else ", or give that class with --import FILE"
+        raise WeightsError(
+            f"{weights.path}: is a {symbol}; start from a {cfg.symbol} or its backbone{or_import}"
+        )
 
 
 def below(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:

@@ -110,6 +110,10 @@ class Model(Pipeline):
     def update_shape(self) -> tuple[int, int]:
         """An update's shards, and the samples in each. A shard goes through one device at once."""
 
+    def stage(self, epoch: int) -> int:
+        """Return the stage of training that an epoch is in, if the model has several."""
+        return 0
+
     def train_entries(self, imdbs: Sequence[IMDB]) -> list[Entry]:
         """Return one pass over the data, unshuffled."""
         return [Entry(imdb, index) for imdb in imdbs for index in range(len(imdb))]

@@ -65,7 +65,7 @@ def require_same_decoding(pipeline: Pipeline, sample: Sample, outputs: Arrays) -
         not same_shape
         or np.abs(results["data"] - inputs["data"]).max() > _MAX_GREY_LEVELS * grey_level
     ):
-        raise RunError(f"--decoded: prepares an image otherwise than the model does, {advice}")
+        raise RunError(f"--decoded: prepares the image differently from the model, {advice}")
 
     expected: Any = pipeline.decode(outputs, inputs, sample)
     found = Boxes(results["boxes"], results["classes"] + 1, results["scores"], pipeline.classes)

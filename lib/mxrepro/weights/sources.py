@@ -29,20 +29,24 @@ def read_weights(path: Path) -> Checkpoint:
     return read_checkpoint(path)
 
 
-def locate_weights(name: str, epoch: int = 0) -> Path:
-    """Return a weights file, given its path, its `.params` prefix, a run's folder or a name.
-
-    The name is that of a shipped model, of one on Hugging Face, or of one in GluonCV's zoo.
-    """
+def find_local_weights(name: str, epoch: int = 0) -> Path | None:
+    """Return the file of a path, a `.params` prefix, a run's folder or a shipped model's name."""
     path = Path(name).expanduser()
-    numbered = Path(f"{path}-{epoch:04d}.params")
-    for candidate in (numbered, path, path / "model.safetensors"):
+    for candidate in (Path(f"{path}-{epoch:04d}.params"), path, path / "model.safetensors"):
         if candidate.is_file() or tensorflow.locate(candidate):
             return candidate
     if path.is_dir() and weights_in(path):
         return choose_checkpoint(find_run(path), "auto")
-    if shipped_weights := shipped.find_shipped(name):
-        return shipped_weights
+    return shipped.find_shipped(name)
+
+
+def locate_weights(name: str, epoch: int = 0) -> Path:
+    """Return local weights, or download those of that name from Hugging Face or GluonCV's zoo."""
+    local = find_local_weights(name, epoch)
+    if local:
+        return local
+    path = Path(name).expanduser()
+    numbered = Path(f"{path}-{epoch:04d}.params")
     if name.lower().startswith("gluoncv/"):
         return _from_zoo(name.lower().removeprefix("gluoncv/"))
     is_file_name = path.suffix.lower() in (".params", ".safetensors") or darknet.is_weights(path)
@@ -68,7 +72,9 @@ def _from_zoo(name: str) -> Path:
     except Exception as cause:  # It raises ValueError, RuntimeError and those of requests.
         raise WeightsError(
             f"gluoncv/{name}: GluonCV's model zoo did not supply it ({type(cause).__name__}); "
-            "check the name and the connection, or set network.pretrained to a .params file"
+            "check the name and the connection, or set network.pretrained to a .params file, to "
+            "Darknet's darknet53.conv.74 for Darknet-53, or to timm/resnet50.tv_in1k with "
+            "network.BACKBONE resnet50_v1b"
         ) from cause
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from easydict import EasyDict
 
 from mxrepro.checkpoint.file import fit_arrays, read_checkpoint, without_test_arrays
+from mxrepro.core.first_weights import require_same_model
 from mxrepro.errors import ConfigError, WeightsError
 from mxrepro.structures import BACKGROUND, Arrays, Shapes
 from mxrepro.symbols.heads import Head
@@ -47,6 +48,7 @@ def first_weights(cfg: EasyDict, detector: TwoStageDetector) -> tuple[Arrays, st
         style = "torchvision"
     else:
         checkpoint = read_checkpoint(path)
+        require_same_model(checkpoint, cfg)
         arrays = without_test_arrays(checkpoint.arrays)
         if checkpoint.record:
             means = checkpoint.record.settings["network"]["PIXEL_MEANS"]

@@ -28,7 +28,7 @@ def suggest_settings(train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[s
     side = 32 * round(np.clip(side * _SMALL_BOX / small_box, side, _MAX_SIDE) / 32)
     side = max(chosen.get("TEST.SIZE", [side]))
     logger.info(
-        "Input: a side of %d, at which the small objects of the smallest class, %r, are %d pixels",
+        "Input: a side of %d. Class %r has the smallest objects: a quarter are under %d pixels",
         side,
         train[0].classes[label],
         share * side,
