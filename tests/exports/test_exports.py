@@ -102,6 +102,7 @@ def test_onnx_exports_predict_and_test_without_mxnet(exported, shapes, generated
 
 def test_plain_mxnet_runs_an_export(exported):
     printed = python(
+        "import numpy; vars(numpy).setdefault('bool', bool)\n"  # MXNet needs it from NumPy 1.24 on.
         "import sys, mxnet as mx\n"
         "symbol, weights, _ = mx.model.load_checkpoint(sys.argv[1], 0)\n"
         "inputs = {'data': mx.nd.ones((1, 3, 64, 80)), 'im_info': mx.nd.array([[64, 80, 1]])}\n"

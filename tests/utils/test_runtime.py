@@ -94,7 +94,7 @@ def test_a_missing_system_library_is_named(tmp_path, monkeypatch, library, fix):
 
 def test_python_exits_cleanly_with_an_operator_pending():
     code = """
-import mxnet as mx, mxrepro.operator_py.psroi_pooling
+import mxrepro.operator_py.psroi_pooling, mxnet as mx
 x = mx.sym.var("x")
 maps = mx.sym.dot(x, x).reshape((1, 4, 1000, 1000))
 sizes = dict(spatial_scale=1, output_dim=4, pooled_size=1)
@@ -107,6 +107,12 @@ executor.forward()"""
 def test_gluoncv_leaves_pillow_strict():
     code = "from mxrepro.utils import runtime; runtime.gluoncv(); from PIL import ImageFile as f"
     assert python(f"{code}; print(f.LOAD_TRUNCATED_IMAGES)") == "False"
+
+
+def test_gluoncv_is_imported_beside_pytorch_2(tmp_path):
+    (tmp_path / "torch.py").write_text("__version__ = '2.4.0'")
+    code = "from mxrepro.utils import runtime; runtime.gluoncv(); import torch as t"
+    assert python(f"{code}; print(t.__version__)", PYTHONPATH=str(tmp_path)) == "2.4.0"
 
 
 def test_kernels_run_where_numba_may_write_nothing(monkeypatch):

@@ -45,6 +45,11 @@ class ParamGroup:
         return self.decay if name.endswith(("weight", "_gamma")) else 0.0
 
 
+def _saved_count(state: Arrays, name: str) -> int:
+    key = f"updates:{name}"
+    return int(state[key].item()) if key in state else 0
+
+
 class Optimizer:
     """Updates `weights` on their device, with MXNet's operators.
 
@@ -59,7 +64,7 @@ class Optimizer:
         self.method = method
         self._weights = weights
         self._kinds = ("momentum",) if method == "sgd" else ("mean", "square")
-        self._counts = {name: int(state.get(f"updates:{name}", 0)) for name in weights}
+        self._counts = {name: _saved_count(state, name) for name in weights}
         self._moments = {
             name: [self._restored(state.get(f"{kind}:{name}"), weight) for kind in self._kinds]
             for name, weight in weights.items()
@@ -147,7 +152,7 @@ class Average:
 
     def __init__(self, decay: float, live: NDArrays, saved: Arrays, state: Arrays) -> None:
         self.decay, self.live = decay, live
-        self._count = int(state.get("updates:average", 0))
+        self._count = _saved_count(state, "average")
         self._means = {
             key: mx.nd.array(saved.get(f"{key}_test", saved[key]), array.context)
             for key, array in live.items()

@@ -105,6 +105,15 @@ def require(module: str) -> None:
         ) from error
 
 
+class _WithoutTorch:
+    """An entry of `sys.meta_path` that makes `import torch` fail."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        if name == "torch":
+            raise ModuleNotFoundError(name=name)
+
+
 @cache
 def gluoncv() -> Any:
     """Import GluonCV, which fails beside PyTorch 2 unless that is hidden from it.
@@ -116,12 +125,12 @@ def gluoncv() -> Any:
     with _importing:
         lenient = ImageFile.LOAD_TRUNCATED_IMAGES
         torch = sys.modules.pop("torch", None)
-        sys.modules["torch"] = None  # type: ignore[assignment]
+        sys.meta_path.insert(0, _WithoutTorch)
         try:
             return importlib.import_module("gluoncv")
         finally:
             ImageFile.LOAD_TRUNCATED_IMAGES = lenient
-            del sys.modules["torch"]
+            sys.meta_path.remove(_WithoutTorch)
             if torch:
                 sys.modules["torch"] = torch
 
