@@ -46,10 +46,11 @@ REQUIREMENTS = [
     "joblib>=1.3",
     "lxml>=5",
     "matplotlib>=3.7",
-    "numba>=0.59",
+    "numba>=0.59; python_version < '3.13'",
+    "numba>=0.68; python_version >= '3.13'",  # Some earlier ones allow a NumPy that breaks them.
     "onnx>=1.16",
     "onnxruntime>=1.20",
-    "pillow>=10.1",
+    "pillow>=10.3",
     "pycocotools>=2.0.7",
     "PyYAML>=6",
     "safetensors>=0.4",

@@ -75,6 +75,7 @@ def train(
     """
     require_schedule(cfg)
     runtime.start()
+    runtime.gpu_numbers(cfg.gpus)  # It refuses a GPU that cannot be used, before the data is read.
     folder = RunFolder.of(cfg)
     team = team or join(cfg)
     with ExitStack() as stack:

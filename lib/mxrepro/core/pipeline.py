@@ -37,6 +37,9 @@ def example_image(width: int, height: int) -> np.ndarray:
 class Runner(ABC):
     """A network with fixed weights."""
 
+    # Whether a pass may start before the outputs of the last one are read.
+    queues_passes = False
+
     @abstractmethod
     def start(self, inputs: Arrays) -> Callable[[], Arrays]:
         """Begin a forward pass, and return what waits for its outputs."""

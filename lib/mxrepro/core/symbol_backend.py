@@ -119,6 +119,7 @@ class SymbolRunner(Runner):
         self._names = names or [name.removesuffix("_output") for name in symbol.list_outputs()]
         precision = choose_precision(precision, device)
         on_cpu = not runtime.is_gpu(device)
+        self.queues_passes = not on_cpu
         tuned = tune(symbol, by_name(weights), precision, cpu_operators=on_cpu)
         if typical and on_cpu and precision == "float32":
             winograd.rewrite(tuned.graph, tuned.arrays, typical)

@@ -72,9 +72,9 @@ def _from_zoo(name: str) -> Path:
     except Exception as cause:  # It raises ValueError, RuntimeError and those of requests.
         raise WeightsError(
             f"gluoncv/{name}: GluonCV's model zoo did not supply it ({type(cause).__name__}); "
-            "check the name and the connection, or set network.pretrained to a .params file, to "
-            "Darknet's darknet53.conv.74 for Darknet-53, or to timm/resnet50.tv_in1k with "
-            "network.BACKBONE resnet50_v1b"
+            "check the name and the connection. YOLOv3 can also start from Darknet's file, with "
+            "--set network.pretrained=darknet53.conv.74, or from a timm backbone, with --set "
+            "network.BACKBONE=resnet50_v1b --set network.pretrained=timm/resnet50.tv_in1k"
         ) from cause
 
 

@@ -37,12 +37,19 @@ class _MultiScaleRunner(Runner):
         self._scales = scales
 
     def start(self, inputs: Arrays) -> Callable[[], Arrays]:
-        wait_for_first = self._network.start(_of_scale(inputs, 0))
+        network = self._network
+        at_once = self._scales if network.queues_passes else 1
+        started = [network.start(_of_scale(inputs, number)) for number in range(at_once)]
 
         def finish() -> Arrays:
-            outputs = wait_for_first()
+            outputs = started[0]()
             for number in range(1, self._scales):
-                more = self._network.forward(_of_scale(inputs, number))
+                wait = (
+                    started[number]
+                    if number < at_once
+                    else network.start(_of_scale(inputs, number))
+                )
+                more = wait()
                 outputs |= {f"{number}/{name}": more[name] for name in OUTPUTS}
             return outputs
 
