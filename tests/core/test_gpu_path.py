@@ -7,6 +7,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 
+import mxrepro
 from mxrepro.config import load_config
 from mxrepro.core import executors, loss_scale, metric
 from mxrepro.core.gradients import Gradients
@@ -22,7 +23,7 @@ from mxrepro.models.yolov3.targets import assign
 from mxrepro.speed import tuning
 from mxrepro.speed.tracing import Traced
 from mxrepro.utils import runtime
-from tests.helpers import tiny_recipe
+from tests.helpers import noise, run_folder, tiny_recipe
 from tests.tiny import TINY, Started, gluon_recipe, moves_and_metrics, updates_of
 
 MODELS = ["rfcn", *TINY]
@@ -173,3 +174,14 @@ def test_loader_threads(monkeypatch, setting, gpus, cores, threads):
     monkeypatch.setattr(runtime, "gpu_numbers", lambda _: gpus)
     monkeypatch.setattr(runtime, "thread_count", lambda: cores)
     assert loader_threads(load_config("rfcn/demo", {"default.loader_threads": setting})) == threads
+
+
+def test_queued_test_scales_give_what_they_give_in_turn(trained, as_gpu):
+    """The smaller scale shares the memory of the larger one."""
+    changes = {"TEST_SCALES": [[96, 144], [64, 96]]}
+    image = noise(60, 40)
+    expected = mxrepro.load(run_folder(trained), overrides=changes).predict(image)
+    as_gpu()
+    found = mxrepro.load(run_folder(trained), overrides=changes).predict(image)
+    assert len(expected) > 3
+    np.testing.assert_allclose(found.xyxy, expected.xyxy, atol=0.01)

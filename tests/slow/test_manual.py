@@ -30,7 +30,6 @@ NOT_RUN = {
 SHORT = sets(TRAIN__end_epoch=1, TRAIN__epoch_updates=2, TRAIN__BATCH_IMAGES=1)
 NARROW = {"network__pretrained": "random", "network__WIDTH": 2, "SCALES": "[64, 96]"}
 FLAGS = {
-    "own-data": sets(TRAIN__end_epoch=6, TRAIN__epoch_updates=1),
     "many-devices": [*SHORT, *sets(**NARROW), "--restart"],
 }
 
@@ -78,6 +77,8 @@ def lay_out_files(page, folder, shared, run):
     text = page.read_text()
     if "output/demo/demo" in text:
         assert run("demo", *sets(TRAIN__end_epoch=1)).status == 0
+    if page.stem == "adding-a-model":
+        write(folder / "my_net.py", blocks(page, "python")[0])
     if page.stem == "report":
         run("export", "--model=output/demo/demo", "--format=onnx", "--out=exported")
     if page.stem == "migrating":
