@@ -1,4 +1,4 @@
-"""Make the README's image: python tools/demo_figure.py DEMO_FOLDER... docs/demos.jpg"""
+"""Make the image of the demos: python tools/demo_figure.py DEMO_FOLDER... docs/demos.jpg"""
 
 import sys
 from pathlib import Path
