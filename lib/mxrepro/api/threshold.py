@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from easydict import EasyDict
@@ -48,7 +49,7 @@ def store_threshold(cfg: EasyDict, path: Path, imdb: IMDB) -> None:
     predictor = Predictor(cfg, checkpoint)
     indices = np.unique(np.linspace(0, len(imdb) - 1, MAX_IMAGES).astype(int)).tolist()
     samples = progress(map(imdb.__getitem__, indices), "choosing the threshold", len(indices))
-    images = ((predictor.predict_sample(sample), sample.truth) for sample in samples)
+    images = ((cast(Boxes, predictor.predict_sample(one)), one.truth) for one in samples)
     threshold = best_threshold(images, len(predictor.classes))
     write_checkpoint(path, checkpoint.arrays, replace(checkpoint.record, threshold=threshold))
     logger.info(
