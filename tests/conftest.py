@@ -79,3 +79,13 @@ def generated(tmp_path_factory):
     folder = tmp_path_factory.mktemp("generated")
     write_tiny_sets(folder)
     return folder
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Some tests log file names that are not UTF-8, which pytest-xdist cannot send as they are."""
+    report = yield
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
+    return report
