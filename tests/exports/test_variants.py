@@ -281,7 +281,7 @@ def test_a_decoder_that_disagrees_leaves_nothing(run, tmp_path, monkeypatch):
         return plain | {"data": plain["data"] + 5}
 
     monkeypatch.setattr(RFCNPipeline, "test_inputs", brighter)
-    run(*command, "--out", tmp_path).fails_with("prepares an image otherwise")
+    run(*command, "--out", tmp_path).fails_with("prepares the image differently")
     assert not list(tmp_path.glob("[!.]*"))
 
 
