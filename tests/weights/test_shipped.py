@@ -42,7 +42,7 @@ def test_saliency_duts_finds_the_ball():
     found = saliency > 127
     assert (found & ball).sum() / (found | ball).sum() > 0.95
     # The means of 3×4 cells, as OpenCV's dnn gives them from the weights before rounding.
-    expected = PINNED
+    expected = [[0, 1, 15, 0], [0, 105, 238, 1], [0, 22, 67, 0]]
     np.testing.assert_allclose(
         cv2.resize(saliency, (4, 3), interpolation=cv2.INTER_AREA), expected, atol=1.5
     )
