@@ -1,4 +1,4 @@
-"""Checkpoints and exports of format 1 must predict what they did when they were released.
+"""Stored checkpoints and exports must predict what they did when they were released.
 
 `format1/predictions.json` holds what version 0.2.0 gave for `summary`. Never write it again.
 """
@@ -55,6 +55,8 @@ def summary(path, model):
         ("saliency.params", "saliency"),
         ("onnx", "saliency"),
         ("mxnet", "saliency"),
+        ("../format2/decoded", "rfcn"),
+        ("../format2/batched", "saliency"),
     ],
 )
 def test_predictions_are_those_of_the_release(file, model):
