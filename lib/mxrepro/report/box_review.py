@@ -8,7 +8,7 @@ from mxrepro.bbox.bbox_transform import bbox_overlaps
 from mxrepro.core.review import Figure, Outline, Review, Table, Verdict
 from mxrepro.report.box_errors import EXCUSED, RIGHT, Pairing, Tally, ranked_curve
 from mxrepro.report.maps import photo
-from mxrepro.structures import Boxes, Objects, Sample
+from mxrepro.structures import Boxes, Sample
 
 
 def rectangle(xyxy: np.ndarray) -> np.ndarray:
@@ -22,11 +22,6 @@ def box_outlines(found: Boxes) -> list[Outline]:
     return [Outline(rectangle(box), "found", f"{name} {score:.2f}") for box, name, score in rows]
 
 
-def pair_boxes(found: Boxes, truth: Objects) -> Pairing:
-    iou = bbox_overlaps(found.xyxy, truth.xyxy)
-    return Pairing(iou, found.labels, truth.labels.astype(int), truth.difficult)
-
-
 class BoxReview(Review):
     """The errors and examples are of the detections above `threshold`; the curves are of all."""
 
@@ -38,13 +33,14 @@ class BoxReview(Review):
         self._detections: list[np.ndarray] = []  # (3, N) for each image: label, score, is right.
 
     def add(self, sample: Sample, prediction: Boxes) -> Verdict | None:
-        pairing = pair_boxes(prediction, sample.truth)
+        truth = sample.truth
+        iou = bbox_overlaps(prediction.xyxy, truth.xyxy)
+        pairing = Pairing(iou, prediction.labels, truth.labels.astype(int), truth.difficult)
         kinds, _ = pairing.kinds()
         detections = np.array([prediction.labels, prediction.scores, kinds == RIGHT], np.float32)
         self._detections.append(detections[:, kinds != EXCUSED])
         kept = prediction.scores > self.threshold
-        above = pairing._replace(iou=pairing.iou[kept], found_labels=prediction.labels[kept])
-        return self.tally.add(above)
+        return self.tally.add(pairing._replace(iou=iou[kept], found_labels=prediction.labels[kept]))
 
     def draw(self, sample: Sample, prediction: Boxes) -> Figure:
         truth = sample.truth
