@@ -4,12 +4,16 @@ network:
   FUSION_CHANNELS: 64
 TRAIN:
   optimizer: adamw
-  BATCH_IMAGES: 8
+  BATCH_IMAGES: 6
   epoch_updates: 500
-  end_epoch: 24
+  end_epoch: 32
   wd: 0.02
-  TRUNK_LR_MULT: 0.2
+  TRUNK_LR_MULT: 0.15
   AVERAGE: 0.998
   keep_epochs: 2
+  SIZE: 256
+  TILT: 10
+  CROP_AREA: [0.025, 0.12]
+  CROP_ASPECT: [0.75, 1.33]
 TEST:
   IMAGE_SIZE: [1280, 720]

@@ -13,6 +13,7 @@ network.PIXELS: {default: auto, type: text, choices: [auto, original, imagenet],
 
 TRAIN.SIZE: {default: 512, type: int, min: 32, max: 4096, doc: Side of a training crop.}
 TRAIN.ROTATE: {default: 0.5, type: float, min: 0, max: 1, doc: "Chance of a turn by 0°, 90°, 180° or 270°."}
+TRAIN.TILT: {default: 0, type: float, min: 0, max: 45, doc: "Largest angle, in degrees, of a further random rotation."}
 TRAIN.CROP_AREA: {default: [0.1, 1], type: float, above: 0, max: 1, items: 2, doc: Range of a crop's share of its image.}
 TRAIN.CROP_ASPECT: {default: [0.5, 2], type: float, min: 0.05, max: 20, items: 2, doc: Range of its width over its height.}
 TRAIN.MIN_SIDE: {default: 10, type: float, min: 0, doc: A word narrower than this in the resized crop is ignored.}

@@ -71,6 +71,14 @@ def _resized_crop(image: np.ndarray, crop: np.ndarray, side: int) -> np.ndarray:
     )
 
 
+def _tilted(image: np.ndarray, quads: np.ndarray, degrees: float) -> tuple[np.ndarray, np.ndarray]:
+    """Rotate an image and its words anticlockwise about the centre. The size stays the same."""
+    height, width = image.shape[:2]
+    matrix = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), degrees, 1)
+    rotated = cv2.warpAffine(image, matrix, (width, height), borderValue=cv2.mean(image))
+    return rotated, quads @ matrix[:, :2].T + matrix[:, 2]
+
+
 def augmented(
     sample: Sample, train: EasyDict, rng: np.random.RandomState
 ) -> tuple[np.ndarray, Words]:
@@ -81,6 +89,8 @@ def augmented(
     for _ in range(quarter_turns):
         quads = np.stack([quads[..., 1], image.shape[1] - quads[..., 0]], axis=2)
         image = np.rot90(image)
+    if train.TILT:
+        image, quads = _tilted(image, quads, rng.uniform(-train.TILT, train.TILT))
 
     crop = _random_crop(np.array(image.shape[1::-1]), quads, train, rng)
     shares = _covered_shares(quads, crop[None])[0]
