@@ -9,7 +9,7 @@ from mxrepro.config import load_config
 from mxrepro.dataset import open_set, reader
 from mxrepro.dataset.coco import Coco
 from mxrepro.dataset.darknet import DarknetSet, read_names
-from mxrepro.dataset.kitti import read_scan
+from mxrepro.dataset.kitti_files import read_scan
 from mxrepro.dataset.pascal_voc import PascalVOC, VocLayout
 from mxrepro.dataset.saliency import SaliencySet, score_files
 from mxrepro.dataset.synthetic.streets import write_streets

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mxrepro.bbox.box3d import box_corners, inside, paired_iou
-from mxrepro.dataset.kitti import Kitti, read_camera, read_rows, read_scan
+from mxrepro.dataset.kitti import Kitti
+from mxrepro.dataset.kitti_files import read_camera, read_rows, read_scan
 from mxrepro.dataset.rows import TextFile
 from mxrepro.errors import DataError
 from mxrepro.evaluation.kitti import score_frames

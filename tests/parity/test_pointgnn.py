@@ -12,7 +12,8 @@ from mxrepro.api.predicting import open_model
 from mxrepro.bbox.box3d import turned
 from mxrepro.config import load_config
 from mxrepro.config.loading import flatten
-from mxrepro.dataset.kitti import Kitti, read_points, read_rows, read_scan
+from mxrepro.dataset.kitti import Kitti
+from mxrepro.dataset.kitti_files import read_points, read_rows, read_scan
 from mxrepro.dataset.rows import TextFile
 from mxrepro.models.pointgnn import graph, pooling
 from mxrepro.models.pointgnn.convert import authors_settings

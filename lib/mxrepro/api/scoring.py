@@ -37,7 +37,7 @@ def score(protocol: str, truth: Path, results: Path) -> Scores:
 def score_kitti(truth: Path, results: Path, image_set: Path | None = None) -> Scores:
     """Score the frames that the list `image_set` names, or else every frame that has labels."""
     # These load numba, which the other commands need not wait for.
-    from mxrepro.dataset.kitti import read_frames
+    from mxrepro.dataset.kitti_files import read_frames
     from mxrepro.evaluation import kitti
 
     listing = image_set.expanduser() if image_set else None

@@ -5,25 +5,22 @@ The file follows the order in which the rule is applied:
 1. A name such as `valid` or `DUTS-TE` tells a role: train, trainval, val or test.
 2. `split` looks for the user's own sets. Each role comes from the first source that has it.
 3. Without a test set, the validation set is tested on. Nothing held out is trained on.
-4. Only if the user held nothing out is a test set drawn.
+4. Only if the user held nothing out is a test set drawn, by `random_split.py`.
 """
 
 from __future__ import annotations
 
-import hashlib
 import logging
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
 from mxrepro.dataset.path_words import KIND_WORDS, Folder, shared_start, without_words
+from mxrepro.dataset.random_split import draw_test_set
 from mxrepro.errors import DataError
-from mxrepro.utils.files import read_bytes
 from mxrepro.utils.names import class_key
 
 if TYPE_CHECKING:
@@ -40,12 +37,6 @@ ROLES = {
 }
 _ROLE_ENDINGS = {"tr": "train", "te": "test", "vd": "val"}  # As in DUTS-TR.
 _HELD_OUT = ("test", "val")
-TEST_SHARE = 0.2
-# What Roboflow, augmenting scripts and file managers add to the name of an image's copy.
-_COPY_MARK = re.compile(
-    r"(?i)(_(jpe?g|png|bmp|webp))?\.rf\.\w+$|^aug(mented)?\d*_|^copy of "
-    r"|([-_ ]+(aug(mented)?|[hv]?flip(ped)?|rot(ated?)?|copy)[-_ ]?\(?\d*\)?)+$"
-)
 
 
 class Subset(NamedTuple):
@@ -130,7 +121,10 @@ def split(layout: Layout, classes: Mapping[str, Collection[str]], seed: int) -> 
         logger.info("The split is that of the lists or folders in %s", layout.root)
         return sets
     logger.info("%s names no test set: drawing one from seed %d", layout.root, seed)
-    return _draw(layout, {name: classes[name] for name in sets["train"].ids or classes}, seed)
+    ids = sets["train"].ids or list(classes)
+    test = draw_test_set(layout, {name: classes[name] for name in ids}, seed)
+    train = [name for name in ids if name not in test]
+    return {"train": Subset("train", train), "test": Subset("test", sorted(test))}
 
 
 def _sets_in_data_yaml(layout: Layout) -> Iterator[_Found]:
@@ -353,50 +347,3 @@ def _union(role: str, sets: list[Subset]) -> Subset:
     can_be_named = all(names) and (role == "train" or len(names) == 1)
     incomplete = dict.fromkeys(name for one in sets for name in one.incomplete)
     return Subset(role, list(ids), "+".join(names) if can_be_named else "", list(incomplete))
-
-
-# 4. Drawing a test set.
-
-
-def _copies(layout: Layout, ids: Sequence[str]) -> list[list[str]]:
-    """Group the ids whose files have the same bytes, or are named as versions of one image."""
-    paths = {name: layout.inputs[name][0] for name in ids}
-    sizes = Counter(path.stat().st_size for path in paths.values())
-    stems = {path.stem for path in paths.values()}
-    sources = {stem: _COPY_MARK.sub("", stem) for stem in stems}
-    # black_rot_7 is no rotated copy, since there is no image called black.
-    copied = {sources[stem] for stem in stems if sources[stem] != stem} & stems
-    copied |= {sources[stem] for stem in stems if ".rf." in stem}
-    groups = {name: [name] for name in ids}
-    first_with: dict[object, str] = {}
-    for name, path in paths.items():
-        keys: list[object] = [sources[path.stem]] if sources[path.stem] in copied else []
-        if sizes[path.stat().st_size] > 1:
-            keys.append(hashlib.sha256(read_bytes(path, 1 << 32)).digest())
-        for key in keys:
-            kept, merged = groups[first_with.setdefault(key, name)], groups[name]
-            if kept is not merged:
-                kept += merged
-                groups |= dict.fromkeys(merged, kept)
-    return list({id(group): group for group in groups.values()}.values())
-
-
-def _draw(layout: Layout, classes: Mapping[str, Collection[str]], seed: int) -> dict[str, Subset]:
-    """Hold out a share of the samples, with their copies, but never all samples of a class."""
-    groups = _copies(layout, list(classes))
-    left = Counter(name for names in classes.values() for name in {*names})
-    wanted = max(round(TEST_SHARE * len(classes)), 1)
-    test: set[str] = set()
-    for index in np.random.RandomState(seed).permutation(len(groups)):
-        taken = Counter(name for sample in groups[index] for name in {*classes[sample]})
-        fits = len(test) < wanted and 2 * (len(test) + len(groups[index])) <= len(classes)
-        if fits and all(left[name] > count for name, count in taken.items()):
-            test.update(groups[index])
-            left -= taken
-    if not test:
-        raise DataError(
-            f"{layout.root}: has {len(classes)} labelled samples, or {len(groups)} without copies, "
-            "which is too few to both train and test; label more"
-        )
-    train = [name for name in classes if name not in test]
-    return {"train": Subset("train", train), "test": Subset("test", sorted(test))}

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from mxrepro.bbox.box3d import box_corners, turned
-from mxrepro.dataset.kitti import format_rows
+from mxrepro.dataset.kitti_files import format_rows
 from mxrepro.structures.lidar import Boxes3D, Camera, Scan
 
 _AXES = np.array([[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0]])

@@ -14,7 +14,7 @@ from mxrepro.bbox.box3d import box_corners, turned, turned_boxes
 from mxrepro.core.pipeline import DRAWING, Pipeline, require_finite
 from mxrepro.core.review import Explanation, Review
 from mxrepro.dataset.imdb import IMDB
-from mxrepro.dataset.kitti import USUAL_SIZE, format_rows, read_scan, to_scan
+from mxrepro.dataset.kitti_files import USUAL_SIZE, format_rows, read_scan, to_scan
 from mxrepro.dataset.synthetic.streets import street_scan
 from mxrepro.errors import ConfigError
 from mxrepro.models.pointgnn import graph, suggest
