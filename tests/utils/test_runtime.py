@@ -10,7 +10,7 @@ from mxrepro.errors import InstallError
 from mxrepro.utils import jit, processor, runtime
 from tests.helpers import write
 
-_OURS = ("OMP_", "MXNET_", "OPENBLAS_")
+_OURS = ("OMP_", "MXNET_", "OPENBLAS_", "CRC32C_")
 
 
 def python(code, **variables):

@@ -2,17 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any
 
 import mxnet as mx
 from mxnet.symbol import Symbol
 
+from mxrepro.core.device_arrays import NDArrays
 from mxrepro.structures import Shapes
 from mxrepro.utils import runtime
 from mxrepro.utils.memory import Trimmer
-
-NDArrays = Mapping[str, mx.nd.NDArray]
 
 # Of the 425 shapes of VOC2007's training images, the 64 most common cover six images in seven.
 GPU_EXECUTORS = 64

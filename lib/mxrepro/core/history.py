@@ -2,16 +2,11 @@
 
 import json
 import math
-import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import RecordWriter
 
 from mxrepro.checkpoint.run_folder import METRICS_FILE
 from mxrepro.utils.files import write_text
@@ -29,23 +24,18 @@ def read_history(folder: Path) -> Iterator[Row]:
 
 
 class History:
-    """Opens at `update`, and forgets what a broken run logged after its last checkpoint.
-
-    Events are written from this thread, because tensorboardX's own writer thread dies
-    on a full disk and leaves its caller waiting.
-    """
+    """Opens at `update`, and forgets what a broken run logged after its last checkpoint."""
 
     def __init__(self, folder: Path, update: int) -> None:
+        # Importing tensorboardX changes the environment, so only training imports it.
+        from mxrepro.core.tensorboard import EventFile
+
         self.opened_at = update
         self._path = folder / METRICS_FILE
         rows = [row for row in read_history(folder) if row["update"] <= update] if update else []
         write_text(self._path, "".join(json.dumps(row) + "\n" for row in rows))
 
-        events_folder = folder.resolve() / "tensorboard"
-        shutil.rmtree(events_folder, ignore_errors=True)
-        events_folder.mkdir()
-        self._events = RecordWriter(str(events_folder / f"events.out.tfevents.{int(time.time())}"))
-        self._events.write(Event(file_version="brain.Event:2").SerializeToString())
+        self._events = EventFile(folder.resolve() / "tensorboard")
         for row in rows:
             self._write_event(row)
 
@@ -82,14 +72,9 @@ class History:
         self._write_event(row)
 
     def _write_event(self, row: Row) -> None:
-        points = [
-            Summary.Value(tag=f"{row['phase']}/{name}", simple_value=value)
-            for name, value in row["values"].items()
-            if value is not None
-        ]
-        event = Event(wall_time=row["time"], step=row["update"], summary=Summary(value=points))
-        self._events.write(event.SerializeToString())
-        self._events.flush()
+        values = row["values"].items()
+        scalars = {f"{row['phase']}/{name}": value for name, value in values if value is not None}
+        self._events.write(scalars, row["update"], row["time"])
 
     def close(self) -> None:
         self._events.close()

@@ -8,11 +8,10 @@ import mxnet as mx
 import numpy as np
 from easydict import EasyDict
 
+from mxrepro.core.device_arrays import NDArrays
 from mxrepro.errors import ConfigError
 from mxrepro.speed import fused_update
 from mxrepro.structures import Arrays
-
-NDArrays = Mapping[str, mx.nd.NDArray]
 
 ADAM_BETA2 = 0.999
 ADAM_EPSILON = 1e-8
