@@ -70,6 +70,14 @@ def test_a_sixth_model_gets_every_command(run, tmp_path):
     run("train", "--cfg", "my.yaml").fails_with("'Toy'", "--import FILE")
 
 
+def test_minutes_need_a_number_of_epochs(run, tmp_path):
+    write_blobs(tmp_path / "blobs", {"train": 2, "test": 1})
+    command = "init blobs --model toy --out my.yaml --minutes 1 --set TRAIN.end_epoch=0"
+    result = run(*command.split(), "--import", ROOT / "tests/models/toy.py")
+    result.fails_with("--minutes", "--set TRAIN.end_epoch=N")
+    assert not (tmp_path / "my.yaml").exists()
+
+
 def test_a_subclass_of_a_network_trains_on_workers_and_keeps_its_settings(run, recipe, tmp_path):
     own = ["--import", write(tmp_path / "my_net.py", NETWORK)]
     changes = sets(symbol="wide_rfcn", custom__CHANNELS=12, TRAIN__end_epoch=1)

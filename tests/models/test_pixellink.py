@@ -133,6 +133,23 @@ def test_augmented_words_stay_on_their_pixels(seed):
 
 
 @given(seeds)
+def test_a_tilted_word_stays_on_its_pixels(seed):
+    settings = {"SIZE": 200, "ROTATE": 0, "TILT": 30, "CROP_AREA": [1, 1], "CROP_ASPECT": [1, 1]}
+    train = load_config("pixellink/vgg16_4s_ic15", {"TRAIN": settings}).TRAIN
+    image = np.zeros((200, 200, 3), np.uint8)
+    image[60:80, 50:150] = 255
+    sample = Sample("word", image, words((50, 60, 149, 79), side=1))
+    with patch("mxrepro.models.pixellink.inputs.distort_colors", lambda image, *_: image):
+        square, moved = augmented(sample, train, np.random.RandomState(seed))
+    corners = 200 * moved.quads[0]
+    y, x = np.nonzero(square[..., 0] > 127)
+    np.testing.assert_allclose([x.mean(), y.mean()], corners.mean(axis=0), atol=0.3)
+    right, down = corners[1] - corners[0]
+    assert 0 < abs(np.degrees(np.arctan2(down, right))) <= 30
+    assert np.hypot(right, down) == pytest.approx(99)
+
+
+@given(seeds)
 def test_a_crop_of_a_banner_is_padded_and_not_stretched(seed):
     settings = {"SIZE": 100, "CROP_AREA": [0.25, 0.25], "CROP_ASPECT": [1, 1]}
     train = load_config("pixellink/vgg16_4s_ic15", {"TRAIN": settings}).TRAIN

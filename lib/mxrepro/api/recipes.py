@@ -207,6 +207,11 @@ def _timed_settings(
     runtime.start()
     model_class(cfg.symbol)(cfg, training)
     if not cfg.TRAIN.end_epoch:  # A user's model that suggests no schedule.
+        if minutes is not None:
+            raise ConfigError(
+                f"--minutes: {cfg.symbol} suggests no number of epochs to fit; also give "
+                "--set TRAIN.end_epoch=N"
+            )
         return {}
     logger.info("Timing a few updates")
     pace = schedule.measure_pace(cfg, training, validation_images)

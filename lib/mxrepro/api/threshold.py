@@ -10,10 +10,9 @@ import numpy as np
 from easydict import EasyDict
 
 from mxrepro.api.predicting import Predictor
-from mxrepro.bbox.bbox_transform import bbox_overlaps
 from mxrepro.checkpoint.file import read_checkpoint, write_checkpoint
 from mxrepro.dataset import IMDB
-from mxrepro.report.box_errors import EXCUSED, RIGHT, Pairing
+from mxrepro.report.box_errors import EXCUSED, RIGHT, pair_boxes
 from mxrepro.structures import Boxes, Objects
 from mxrepro.utils.console import progress
 
@@ -30,8 +29,7 @@ def best_threshold(images: Iterable[tuple[Boxes, Objects]], num_classes: int) ->
     kept = np.zeros((num_classes, len(_CANDIDATES)))
     right = np.zeros_like(kept)
     for found, truth in images:
-        iou = bbox_overlaps(found.xyxy, truth.xyxy)
-        kinds, _ = Pairing(iou, found.labels, truth.labels.astype(int), truth.difficult).kinds()
+        kinds, _ = pair_boxes(found, truth).kinds()
         passes = found.scores[:, None] > _CANDIDATES
         np.add.at(objects, truth.labels[~truth.difficult], 1)
         np.add.at(kept, found.labels, passes & (kinds != EXCUSED)[:, None])

@@ -46,7 +46,9 @@ def schema_of(values: Mapping[str, Any]) -> Mapping[str, Setting]:
     else:
         assert user_symbol
         schema = read_schema(user_symbol.cls.settings_files, [symbol])
-        schema["dataset.dataset"] = _data_formats(schema["dataset.dataset"], user_symbol.cls)
+        kinds = list(user_symbol.cls.data_formats)  # `register` refuses a model that has none.
+        setting = schema["dataset.dataset"]
+        schema["dataset.dataset"] = replace(setting, default=kinds[0], choices=kinds)
     if user_symbol:
         name = user_symbol.cls.__name__
         schema["symbol"] = replace(schema["symbol"], default=name, choices=[name])
@@ -61,8 +63,3 @@ def schema_of(values: Mapping[str, Any]) -> Mapping[str, Setting]:
             schema = dict.fromkeys(keys, Setting(None, "any", baked=True)) | schema
         schema |= custom_settings(cls)
     return schema
-
-
-def _data_formats(setting: Setting, cls: Any) -> Setting:
-    formats = list(cls.data_formats)
-    return replace(setting, default=formats[0], choices=formats) if formats else setting

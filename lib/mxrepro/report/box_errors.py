@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mxrepro.bbox.bbox_transform import bbox_overlaps
 from mxrepro.core.review import Table, Verdict
+from mxrepro.structures import Boxes, Objects
 
 KINDS = ("Right", "Wrong class", "Poor box", "Duplicate", "Background", "Missed")
 RIGHT, WRONG_CLASS, POOR_BOX, DUPLICATE, BACKGROUND, MISSED = range(len(KINDS))
@@ -125,3 +127,8 @@ def ranked_curve(scores: np.ndarray, right: np.ndarray, objects: int) -> np.ndar
     """Return (2, N) recall and precision after each detection, best first."""
     hits = right[np.argsort(-scores, kind="stable")].cumsum()
     return np.array([hits / objects, hits / np.arange(1, len(hits) + 1)])
+
+
+def pair_boxes(found: Boxes, truth: Objects) -> Pairing:
+    iou = bbox_overlaps(found.xyxy, truth.xyxy)
+    return Pairing(iou, found.labels, truth.labels.astype(int), truth.difficult)

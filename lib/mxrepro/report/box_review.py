@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mxrepro.bbox.bbox_transform import bbox_overlaps
 from mxrepro.core.review import Figure, Outline, Review, Table, Verdict
-from mxrepro.report.box_errors import EXCUSED, RIGHT, Pairing, Tally, ranked_curve
+from mxrepro.report.box_errors import EXCUSED, RIGHT, Tally, pair_boxes, ranked_curve
 from mxrepro.report.maps import photo
 from mxrepro.structures import Boxes, Sample
 
@@ -33,14 +32,13 @@ class BoxReview(Review):
         self._detections: list[np.ndarray] = []  # (3, N) for each image: label, score, is right.
 
     def add(self, sample: Sample, prediction: Boxes) -> Verdict | None:
-        truth = sample.truth
-        iou = bbox_overlaps(prediction.xyxy, truth.xyxy)
-        pairing = Pairing(iou, prediction.labels, truth.labels.astype(int), truth.difficult)
+        pairing = pair_boxes(prediction, sample.truth)
         kinds, _ = pairing.kinds()
         detections = np.array([prediction.labels, prediction.scores, kinds == RIGHT], np.float32)
         self._detections.append(detections[:, kinds != EXCUSED])
         kept = prediction.scores > self.threshold
-        return self.tally.add(pairing._replace(iou=iou[kept], found_labels=prediction.labels[kept]))
+        above = pairing._replace(iou=pairing.iou[kept], found_labels=prediction.labels[kept])
+        return self.tally.add(above)
 
     def draw(self, sample: Sample, prediction: Boxes) -> Figure:
         truth = sample.truth
