@@ -38,6 +38,6 @@ TRAIN.save_minutes: {default: 10, type: float, min: 0, doc: Minutes between save
 TRAIN.SHUFFLE: {default: true, type: bool, doc: Reshuffle each epoch.}
 
 TEST.test_epoch: {default: auto, type: int, min: 0, words: [auto, best, last], doc: "The checkpoint to test: an epoch, `best`, `last`, or `auto`, which is `best` if validation kept one."}
-TEST.allow_left_out: {default: false, type: bool, doc: "Score a test or validation set although [some of its files are left out](runs.md#what-a-score-is-of)."}
+TEST.allow_left_out: {default: false, type: bool, doc: "Score a test or validation set although [some of its files are left out](runs.md#which-images-are-scored)."}
 TEST.allow_suspect_labels: {default: false, type: bool, doc: "Score it although its ground truth looks wrong, as inverted masks do."}
 TEST.allow_trained_images: {default: false, type: bool, doc: "Score it although the model was trained on some of its images."}
