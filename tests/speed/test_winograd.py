@@ -4,33 +4,49 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mxrepro.core.gluon_blocks import Part, parameters
 from mxrepro.core.symbol_backend import SymbolRunner
-from mxrepro.operator_py.winograd import convolve, transformed_kernels
+from mxrepro.speed import winograd
+from mxrepro.speed.graph import Graph
+from mxrepro.utils.winograd import convolve, input_gradient, weight_gradient
 
-sides = st.integers(1, 40)
+channels = st.integers(1, 40)
+sides = st.integers(1, 50)
 
 
-@given(
-    st.integers(1, 9), sides, st.integers(1, 70), st.integers(1, 70), st.sampled_from([0, 0.1, 1])
-)
-def test_the_kernel_against_the_definition(inputs, outputs, height, width, slope):
+@pytest.fixture
+def any_width(monkeypatch):
+    monkeypatch.setattr(winograd, "_MIN_CHANNELS", 1)
+    monkeypatch.setattr(winograd, "_MIN_CHANNELS_AVX512", 1)
+
+
+@given(st.integers(1, 3), sides, sides, channels, channels, st.integers(1, 2))
+def test_the_kernels_against_the_definition(images, height, width, inputs, outputs, dilation):
     rng = np.random.RandomState(height)
-    x, weight, bias = (
-        rng.randn(*s).astype("f")
-        for s in ((inputs, height, width), (outputs, inputs, 3, 3), (outputs,))
-    )
-    windows = np.lib.stride_tricks.sliding_window_view(
-        np.pad(x, ((0, 0), (1, 1), (1, 1))), (3, 3), (1, 2)
-    )
-    expected = np.einsum("chwij,kcij->khw", windows, weight, dtype=float) + bias[:, None, None]
-    convolve(
-        x,
-        transformed_kernels(weight),
-        bias,
-        slope,
-        found := np.empty((outputs, height, width), "f"),
-    )
-    np.testing.assert_allclose(found, np.maximum(expected, slope * expected), 0, 1e-4)
+    x = rng.randn(images, height, width, inputs).astype("f")
+    dy = rng.randn(images, height, width, outputs).astype("f")
+    weight = rng.randn(outputs, inputs, 3, 3).astype("f")
+    bias = rng.randn(outputs).astype("f")
+    padded = np.pad(x.astype(float), [(0, 0), (dilation,) * 2, (dilation,) * 2, (0, 0)])
+    y = np.zeros(dy.shape) + bias
+    dx = np.zeros(padded.shape)
+    dw = np.zeros(weight.shape)
+    for i, j in np.ndindex(3, 3):
+        top, left = i * dilation, j * dilation
+        window = np.s_[:, top : top + height, left : left + width]
+        y += padded[window] @ weight[..., i, j].T
+        dx[window] += dy @ weight[..., i, j]
+        dw[..., i, j] = np.tensordot(dy, padded[window], [(0, 1, 2)] * 2)
+    dx = dx[:, dilation:-dilation, dilation:-dilation]
+
+    found = [np.full(expected.shape, np.nan, "f") for expected in (y, dx, dw)]
+    convolve(x, weight, bias, dilation, found[0])
+    input_gradient(dy, weight, dilation, found[1])
+    weight_gradient(dy, x, dilation, found[2])
+    # A sum of random terms grows with the root of their number, and so does its rounding error.
+    terms = 9 * inputs, 9 * outputs, max(images * height * width, 9)
+    for ours, expected, count in zip(found, (y, dx, dw), terms, strict=True):
+        np.testing.assert_allclose(ours, expected, 0, 1e-5 * np.sqrt(count))
 
 
 def network(width):
@@ -66,7 +82,7 @@ def test_a_rewritten_test_graph_gives_the_same():
     arrays = random_arguments(symbol, shape)
     (expected,), data = outputs_and_gradients(symbol, arrays, ["data"])[:1], arrays.pop("data")
     runner = SymbolRunner(symbol, arrays, mx.cpu(), ["out"], {"data": shape})
-    assert runner._replica.symbol.tojson().count('"winograd"') == 2
+    assert runner._replica.symbol.tojson().count('"winograd"') == 3
     for _ in range(5):
         np.testing.assert_allclose(runner.forward({"data": data})["out"], expected, 0, 1e-4)
 
@@ -82,7 +98,7 @@ def test_a_dilated_layer_gives_the_same(sides):
     np.testing.assert_allclose(found, expected, 0, 1e-4)
 
 
-def test_a_layer_that_is_applied_twice_shares_its_kernels():
+def test_a_layer_that_is_applied_twice_gives_the_same():
     layer = mx.gluon.nn.Conv2D(128, 3, padding=1, activation="relu", in_channels=128)
     data, shape = mx.sym.var("data"), (1, 128, 57, 62)
     symbol = layer(data) + layer(-data)
@@ -91,3 +107,50 @@ def test_a_layer_that_is_applied_twice_shares_its_kernels():
     runner = SymbolRunner(symbol, arrays, mx.cpu(), ["out"], {"data": shape})
     assert runner._replica.symbol.tojson().count('"winograd"') == 2
     np.testing.assert_allclose(runner.forward({"data": data})["out"], expected, 0, 1e-4)
+
+
+def test_two_convolutions_in_a_row_need_no_transposition_between_them(any_width):
+    block = mx.gluon.nn.HybridSequential()
+    block.add(*(mx.gluon.nn.Conv2D(4, 3, padding=1, activation="relu") for _ in range(2)))
+    symbol = block(mx.sym.var("data"))
+    graph = Graph(symbol)
+    winograd.rewrite(graph, winograd.worth_training(graph, random_arguments(symbol, (1, 4, 5, 5))))
+    operators = [node.op for node in graph.nodes() if not node.is_variable]
+    assert operators == ["transpose", *["Custom", "Activation"] * 2, "transpose"]
+
+
+def test_a_rewritten_training_graph_has_the_same_gradients(any_width):
+    shared = mx.gluon.nn.Conv2D(20, 3, padding=2, dilation=2, in_channels=20)
+    symbol = shared(shared(network(20)))
+    arrays = random_arguments(symbol, (2, 20, 9, 14))
+    graph = Graph(symbol)
+    winograd.rewrite(graph, winograd.worth_training(graph, arrays))
+    assert "Convolution" not in graph.symbol().tojson()
+    found = outputs_and_gradients(graph.symbol(), arrays, [*arrays])
+    for ours, expected in zip(found, outputs_and_gradients(symbol, arrays, [*arrays]), strict=True):
+        np.testing.assert_allclose(ours, expected, 0, 1e-5 * np.abs(expected).max())
+
+
+def test_gluon_gets_the_same_gradients_between_onednns_layers_every_time(any_width):
+    """A Python operator that reads oneDNN's layout in Gluon is wrong in about half of its runs."""
+    block = mx.gluon.nn.HybridSequential()
+    for size in (1, 3, 1, 3, 3, 1):
+        block.add(mx.gluon.nn.Conv2D(32, size, padding=size // 2, in_channels=32))
+    mx.random.seed(0)
+    block.initialize(mx.init.Xavier())
+    part = Part(block, lambda data: [block(data)])
+    live = {parameter.name: parameter.data() for parameter in parameters(block).values()}
+    part.compile({mx.cpu(): live}, [*live], "float32")
+    assert part._rest._symbol.tojson().count('"winograd"') == 3
+
+    def gradients(forward):
+        with mx.autograd.record():
+            loss = forward().square().sum()
+        loss.backward()
+        return np.concatenate([array.grad.asnumpy().ravel() for array in live.values()])
+
+    for seed in range(30):
+        data = np.random.RandomState(seed).randn(2, 32, 24, 20 + seed // 10).astype("f")
+        found = gradients(lambda data=data: part(data, mx.cpu())[0])
+        expected = gradients(lambda data=data: block(mx.nd.array(data)))
+        np.testing.assert_allclose(found, expected, 0, 1e-5 * np.abs(expected).max())

@@ -12,6 +12,7 @@ from mxnet.symbol import Symbol
 from mxrepro.checkpoint.file import Checkpoint, fit_arrays, with_test_arrays
 from mxrepro.core.device_arrays import NDArrays, upload
 from mxrepro.core.model import Graph
+from mxrepro.speed import winograd
 from mxrepro.speed.frozen import split_frozen
 from mxrepro.speed.tuning import tune
 from mxrepro.structures import Arrays, Shapes
@@ -84,6 +85,8 @@ class Part:
         changing = self.names & {*trained, *statistics}
         values = {name: self._named[name].data(home).asnumpy() for name in self.names}
         tuned = tune(self._trace(), values, precision, trained, unfolded=changing)
+        if not runtime.is_gpu(home) and precision == "float32":
+            winograd.rewrite(tuned.graph, winograd.worth_training(tuned.graph, tuned.arrays))
         frozen, self._links, rest = split_frozen(tuned.graph, changing)
         if frozen is not None and not runtime.is_gpu(home):
             frozen = frozen.get_backend_symbol("MKLDNN")

@@ -122,7 +122,7 @@ class SymbolRunner(Runner):
         self.queues_passes = not on_cpu
         tuned = tune(symbol, by_name(weights), precision, cpu_operators=on_cpu)
         if typical and on_cpu and precision == "float32":
-            winograd.rewrite(tuned.graph, tuned.arrays, typical)
+            winograd.rewrite(tuned.graph, winograd.worth_testing(tuned.graph, tuned.arrays, typical))
         self._replica = _Replica(tuned, device, _params_on(device, tuned), {})
 
     @classmethod
@@ -190,6 +190,8 @@ class SymbolLearner:
         precision = choose_precision(cfg.precision, devices[0])
         unfolded = norms if on_cpu else arrays
         tuned = tune(symbol, arrays, precision, rates, unfolded, cpu_operators=on_cpu)
+        if on_cpu and precision == "float32":
+            winograd.rewrite(tuned.graph, winograd.worth_training(tuned.graph, tuned.arrays))
         params = {device: _params_on(device, tuned) for device in devices}
         # Each update copies these from the first device to the others.
         self._blocks = [_blocks_of(params[device], rates, device) for device in devices]

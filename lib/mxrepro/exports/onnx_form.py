@@ -40,12 +40,12 @@ def _save(folder: Path, model: onnx.ModelProto) -> None:
 def write(folder: Path, symbol: "Symbol", arrays: Arrays, inputs: Arrays, outputs: Arrays) -> None:
     """`inputs` and `outputs` are examples."""
     from mxrepro.speed.graph import Graph
-    from mxrepro.speed.winograd import worth_rewriting
+    from mxrepro.speed.winograd import worth_testing
 
     model = to_onnx(symbol.tojson(), arrays, inputs, outputs)
     if any(node.op_type == "Conv" for node in model.graph.node):
         shapes = {name: value.shape for name, value in inputs.items()}
-        large = worth_rewriting(Graph(symbol), arrays, shapes)
+        large = worth_testing(Graph(symbol), arrays, shapes)
         onnx_winograd.mark(model, {node.name for node in large})
     _save(folder, model)
 

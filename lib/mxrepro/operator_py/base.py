@@ -30,6 +30,15 @@ def as_numpy(array: mx.nd.NDArray) -> np.ndarray:
     return np.ctypeslib.as_array(pointer, (array.size,)).reshape(array.shape)
 
 
+def forget_backward_reads() -> None:
+    """Call this in each forward pass.
+
+    MXNet keeps the `backward_reads` of only the last operator that was declared, and fails in
+    the backward pass of one that reads less. It needs them only for sparse arrays.
+    """
+    mx.operator._registry.result_deps = set()
+
+
 def _stop_collecting(errors: list[Exception]) -> None:
     _collectors[:] = [other for other in _collectors if other is not errors]
 
@@ -130,9 +139,7 @@ class _Runner(mx.operator.CustomOp):
         self.operator = operator
 
     def forward(self, is_train: bool, req: Any, in_data: Any, out_data: Any, aux: Any) -> None:
-        # MXNet keeps the `backward_reads` of only the last operator that was declared, and fails in
-        # the backward pass of one that reads less. It needs them only for sparse arrays.
-        mx.operator._registry.result_deps = set()
+        forget_backward_reads()
         self._fill(out_data, req, lambda: self.operator.forward(*(x.asnumpy() for x in in_data)))
 
     def backward(

@@ -39,7 +39,7 @@ def _tile(_: Any, x: Any, panel: Any, out: Any, row: Any, column: Any) -> Any:
             context.make_array(t)(context, builder, v)
             for t, v in zip(signature.args[:3], values, strict=False)
         ]
-        (count, _), (depth, _), _ = (cgutils.unpack_tuple(builder, a.shape) for a in arrays)
+        _, (depth, _), (count, _) = (cgutils.unpack_tuple(builder, a.shape) for a in arrays)
 
         def place(which: int, *at: Any) -> Any:
             return cgutils.get_item_pointer(
@@ -67,9 +67,19 @@ def _tile(_: Any, x: Any, panel: Any, out: Any, row: Any, column: Any) -> Any:
         for n, total in zip(rows, sums, strict=True):
             builder.store(builder.load(total), whole(place(2, n, values[4])), align=4)
 
-    if not all(array.dtype == types.float32 and array.layout == "C" for array in (x, panel, out)):
+    if not all(array.dtype == types.float32 for array in (x, panel, out)):
         return None
     return types.void(x, panel, out, types.intp, types.intp), generate
+
+
+@jit.kernel(inline="always")
+def multiply_panel(x: np.ndarray, panel: np.ndarray, out: np.ndarray) -> None:
+    """Set (N, LANES) `out` to `x[:N, :D] @ panel[:, :LANES]`, for a `panel` of D rows.
+
+    `x` may have any strides. The rows of the other two must be contiguous. Nothing is checked.
+    """
+    for row in range(0, len(out), ROWS):
+        _tile(x, panel, out, row, 0)  # type: ignore[call-arg]
 
 
 @jit.kernel()

@@ -71,12 +71,12 @@ def _resized_crop(image: np.ndarray, crop: np.ndarray, side: int) -> np.ndarray:
     )
 
 
-def _tilted(image: np.ndarray, quads: np.ndarray, degrees: float) -> tuple[np.ndarray, np.ndarray]:
-    """Rotate an image and its words anticlockwise about the centre. The size stays the same."""
-    height, width = image.shape[:2]
-    matrix = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), degrees, 1)
-    rotated = cv2.warpAffine(image, matrix, (width, height), borderValue=cv2.mean(image))
-    return rotated, quads @ matrix[:, :2].T + matrix[:, 2]
+def _tilted_crop(image: np.ndarray, tilt: np.ndarray, crop: np.ndarray, side: int) -> np.ndarray:
+    """Return `_resized_crop` of the image after the (2, 3) affine map `tilt`."""
+    into_crop = tilt - [[0, 0, crop[0]], [0, 0, crop[1]]]
+    size = (crop[2:] - crop[:2]).tolist()
+    part = cv2.warpAffine(image, into_crop, size, borderValue=cv2.mean(image[::8, ::8]))
+    return cv2.resize(part, (side, side))
 
 
 def augmented(
@@ -89,14 +89,19 @@ def augmented(
     for _ in range(quarter_turns):
         quads = np.stack([quads[..., 1], image.shape[1] - quads[..., 0]], axis=2)
         image = np.rot90(image)
+    size = np.array(image.shape[1::-1])
     if train.TILT:
-        image, quads = _tilted(image, quads, rng.uniform(-train.TILT, train.TILT))
+        tilt = cv2.getRotationMatrix2D((size - 1) / 2, rng.uniform(-train.TILT, train.TILT), 1)
+        quads = quads @ tilt[:, :2].T + tilt[:, 2]
 
-    crop = _random_crop(np.array(image.shape[1::-1]), quads, train, rng)
+    crop = _random_crop(size, quads, train, rng)
     shares = _covered_shares(quads, crop[None])[0]
     visible = shares > 0
     quads = (quads[visible] - crop[:2]) / (crop[2:] - crop[:2])
     is_narrow = rectangle_sides(quads * train.SIZE)[:, 0] < train.MIN_SIDE
     ignored = sample.truth.ignored[visible] | (shares[visible] < _MIN_VISIBLE) | is_narrow
-    square = _resized_crop(image, crop, train.SIZE)
+    if train.TILT:
+        square = _tilted_crop(image, tilt, crop, train.SIZE)
+    else:
+        square = _resized_crop(image, crop, train.SIZE)
     return distort_colors(square, 0.2, rng), Words(quads, ignored)

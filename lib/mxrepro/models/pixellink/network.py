@@ -26,7 +26,8 @@ def resize_like(F: Any, x: Symbol, like: Symbol) -> Symbol:
 
     MXNet's own operator can only align the corners or the centres.
     """
-    taller = F.dot(x.swapaxes(2, 3), _mixing(F, x, like, 2)).swapaxes(2, 3)
+    swapped = (0, 1, 3, 2)  # On a CPU, `transpose` is several times as fast as `swapaxes`.
+    taller = F.dot(x.transpose(swapped), _mixing(F, x, like, 2)).transpose(swapped)
     resized = F.dot(taller, _mixing(F, x, like, 3))
     if isinstance(resized, Symbol):
         # An ONNX export gets one `Resize` for all of these nodes, which OpenCV can load.
