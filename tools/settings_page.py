@@ -11,14 +11,26 @@ INTRODUCTION = """\
 
 <!-- Made by: python tools/settings_page.py > docs/settings.md -->
 
-Settings merge in this order: the defaults below, the recipe that a YAML's `base` names, the YAML,
-then each `--set KEY=value`. `--cfg` and `base` take a file or a shipped `<model>/<name>`.
+Look up any key of a recipe here. A recipe usually names a `base` recipe, and lists only its changes:
+
+```yaml
+base: rfcn/resnet18_voc07_quick
+SCALES: [480, 800]
+TRAIN:
+  end_epoch: 8
+```
+
+The defaults below are overridden by the `base` recipe, then by the YAML itself, and then by each
+`--set KEY=value`. So a shipped recipe may differ from a default below, and a run's `config.yaml` shows
+the final values. `--cfg` and `base` take a file or a shipped `<model>/<name>`.
 Paths in settings are relative to the working directory.
 
 An unknown key or a value out of range is refused. Values are read by the setting's own type, so
-`lr: 1e-3`, `gpus: 0`, `gpus: [0, 1]` and `lr_step: 4.83` all mean what they say.
+`lr: 1e-3`, `gpus: 0`, `gpus: [0, 1]` and `lr_step: 4.83` are all accepted.
 Trained weights depend on the keys marked *: a checkpoint records them, and refuses other values.
 A recipe is limited to 1 MB, 8 levels of nesting and a chain of 8 `base` files.
+
+The section `rfcn` also covers Faster R-CNN and FPN.
 """
 
 

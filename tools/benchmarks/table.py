@@ -54,7 +54,7 @@ def table(options: Options) -> Iterator[str]:
             Image.fromarray(make_sample(height, width).image).save(file.name)
             return _footprints(model.cfg, weights, [Path(file.name)] * options.rounds)
 
-    yield "| Model | On MXNet | As ONNX | Speed-up on MXNet | Over this peer |"
+    yield "| Model | On MXNet | As ONNX | Speed-up on MXNet | Baseline |"
     yield "|---|---|---|---|---|"
     own = rfcn.bench_test(options)
     yield row(
@@ -64,13 +64,13 @@ def table(options: Options) -> Iterator[str]:
         "Deformable-ConvNets' fastest CPU build: **recorded** and scaled",
         *on_images(rfcn.RECIPE, 300, 500),
     )
-    bare = "Its bare network in Gluon, statically hybridized: ran beside"
+    bare = "Only the forward pass in Gluon, statically hybridized"
     for title, module, size, peer in (
         (
             "YOLOv3, Darknet-53, 416",
             yolov3,
             (375, 500),
-            "The faster of OpenCV and GluonCV: ran beside",
+            "The faster of OpenCV and GluonCV",
         ),
         ("PixelLink, VGG-16 at 4s", pixellink, (720, 1280), bare),
         ("MLMSNet, VGG-16, 256", saliency, (300, 400), bare),

@@ -122,7 +122,9 @@ class SymbolRunner(Runner):
         self.queues_passes = not on_cpu
         tuned = tune(symbol, by_name(weights), precision, cpu_operators=on_cpu)
         if typical and on_cpu and precision == "float32":
-            winograd.rewrite(tuned.graph, winograd.worth_testing(tuned.graph, tuned.arrays, typical))
+            winograd.rewrite(
+                tuned.graph, winograd.worth_testing(tuned.graph, tuned.arrays, typical)
+            )
         self._replica = _Replica(tuned, device, _params_on(device, tuned), {})
 
     @classmethod

@@ -144,7 +144,9 @@ def _convolve_panels(
                     patches[i, j], factor_rows[i, j, :channels], product_rows[i, j, :count]
                 )
         transform(_OUTPUT, products, outputs, count * LANES)  # type: ignore[call-arg]
-        _scatter_tiles(outputs.reshape(4, 4, -1, LANES), bias[first:last], tiles, dilation, y, first)
+        _scatter_tiles(
+            outputs.reshape(4, 4, -1, LANES), bias[first:last], tiles, dilation, y, first
+        )
 
 
 @jit.kernel()
