@@ -11,7 +11,7 @@ INTRODUCTION = """\
 
 <!-- Made by: python tools/settings_page.py > docs/settings.md -->
 
-Look up any key of a recipe here. A recipe usually names a `base` recipe, and lists only its changes:
+Look up any key of a recipe here. A recipe usually names a `base`, and lists only its changes:
 
 ```yaml
 base: rfcn/resnet18_voc07_quick
@@ -21,8 +21,8 @@ TRAIN:
 ```
 
 The defaults below are overridden by the `base` recipe, then by the YAML itself, and then by each
-`--set KEY=value`. So a shipped recipe may differ from a default below, and a run's `config.yaml` shows
-the final values. `--cfg` and `base` take a file or a shipped `<model>/<name>`.
+`--set KEY=value`. So a shipped recipe may differ from a default below. A run's `config.yaml`
+shows the final values. `--cfg` and `base` take a file or a shipped `<model>/<name>`.
 Paths in settings are relative to the working directory.
 
 An unknown key or a value out of range is refused. Values are read by the setting's own type, so

@@ -2,6 +2,7 @@
 
 Use these operators in Symbol graphs only. In Gluon, MXNet 1.9.1 can hand a Python
 operator the output of a oneDNN convolution in the wrong layout, with no error.
+`winograd.py` is the one exception, and says why.
 """
 
 import ast

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from mxrepro.utils.packed_matmul import LANES
+from mxrepro.utils.panel_matmul import LANES, broadcast
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES // 2)  # One register.
 
@@ -26,11 +26,8 @@ def constant(matrix: np.ndarray) -> Matrix:
 def _weighted_sum(builder: Any, weights: Sequence[Any], vectors: Sequence[Any]) -> Any:
     """The weights are constants, so the compiler drops the terms whose weight is 0."""
     total = _VECTOR([-0.0] * _VECTOR.count)  # Adding to this zero needs no instruction.
-    first_lane = ir.VectorType(ir.IntType(32), _VECTOR.count)(None)
     for weight, vector in zip(weights, vectors, strict=True):
-        spread = builder.insert_element(_VECTOR(None), weight, ir.IntType(32)(0))
-        spread = builder.shuffle_vector(spread, spread, first_lane)
-        term = builder.fmul(spread, vector, flags=["contract"])
+        term = builder.fmul(broadcast(builder, weight, _VECTOR), vector, flags=["contract"])
         with_term = builder.fadd(total, term, flags=["contract"])
         is_zero = builder.fcmp_ordered("==", weight, weight.type(0))
         total = builder.select(is_zero, total, with_term)

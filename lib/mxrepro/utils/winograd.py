@@ -12,7 +12,7 @@ import numpy as np
 
 from mxrepro.utils import jit
 from mxrepro.utils.block_transform import constant, transform
-from mxrepro.utils.packed_matmul import LANES, multiply_panel
+from mxrepro.utils.panel_matmul import LANES, multiply_panel
 from mxrepro.utils.parallel import split_over_cores
 from mxrepro.utils.winograd_matrices import A, B, G
 

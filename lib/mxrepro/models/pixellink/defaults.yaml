@@ -28,4 +28,5 @@ TEST.PIXEL_THRESH: {default: 0.8, type: float, min: 0, max: 1, doc: A pixel is t
 TEST.LINK_THRESH: {default: 0.8, type: float, min: 0, max: 1, doc: "A link is positive if its probability is at least this. 0 switches the links off, so all neighbouring text pixels are joined."}
 TEST.MIN_SIDE: {default: auto, type: float, min: 0, words: [auto], learnt: true, doc: "Minimum length of a word's shorter side, in pixels of a training image. It is rescaled for images at other scales. `auto` is set so that 99% of the training words pass both this and `MIN_AREA`."}
 TEST.MIN_AREA: {default: auto, type: float, min: 0, words: [auto], learnt: true, doc: Minimum area of a word. `auto` is chosen together with `MIN_SIDE`.}
+TEST.score_thresh: {default: 0, type: float, min: 0, max: 1, doc: A word is kept only if the mean text probability of its pixels is above this.}
 TEST.maps: {default: false, type: bool, doc: "`predict` also saves the pixel map and the eight link maps."}

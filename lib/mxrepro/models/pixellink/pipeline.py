@@ -59,7 +59,8 @@ class PixelLinkPipeline(Pipeline):
             # The limits are for the training scale, so they stay the same size in input pixels.
             min_side = test.MIN_SIDE / level.zoom
             min_area = test.MIN_AREA / level.zoom**2
-            found.append(fit_rectangles(labels, scores[0], (width, height), min_side, min_area))
+            words = fit_rectangles(labels, scores[0], (width, height), min_side, min_area)
+            found.append(words.above(test.score_thresh))
             maps.append(scores)
         best = np.argmax([len(words) for words in found])
         return merge_levels(found, levels, test), maps[best]
