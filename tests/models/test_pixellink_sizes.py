@@ -73,6 +73,16 @@ def test_icdars_images_are_stretched_once_and_filtered_in_their_own_pixels():
         assert found.tolist() == [[40, 30, 80, 45]] and shapes == [(768, 1280)]
 
 
+def test_words_with_a_low_score_are_dropped():
+    scores = np.zeros((1, 9, 192, 320), np.float32)
+    scores[..., 10:20, 10:40] = 0.85
+    scores[..., 50:60, 10:40] = 0.95
+    for threshold, expected in ((0, [0.85, 0.95]), (0.9, [0.95])):
+        model = PixelLinkPipeline(icdar(score_thresh=threshold))
+        found = model.decode({"scores": scores}, {}, model.read(noise(1280, 720)))
+        assert found.scores == pytest.approx(expected)
+
+
 def test_the_filter_follows_the_scale():
     """Enlarged twice, a box of 20 × 8 passes the filter and one of 8 × 8 does not."""
     found, _ = find((200, 100), [(20, 20, 40, 28), (100, 60, 108, 68)], icdar())

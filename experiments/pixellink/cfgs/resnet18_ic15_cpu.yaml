@@ -6,7 +6,7 @@ TRAIN:
   optimizer: adamw
   BATCH_IMAGES: 6
   epoch_updates: 500
-  end_epoch: 32
+  end_epoch: 28
   wd: 0.02
   TRUNK_LR_MULT: 0.15
   AVERAGE: 0.998

@@ -22,17 +22,26 @@ _NORM = {
     "running_mean": "aux:{}_moving_mean",
     "running_var": "aux:{}_moving_var",
 }
+# Hugging Face's DETR holds a timm ResNet that was fine-tuned on COCO.
+_DETR_BACKBONE = "model.backbone.conv_encoder.model."
 _LAYER = re.compile(r"layer([1-4])\.(\d+)\.(?:(conv|bn)([123])|downsample\.([01]))")
 
 
 def read_safetensors(path: Path) -> Arrays:
+    """Return a file's tensors by name. Of a DETR, return only its backbone, under timm's names."""
     try:
-        return safetensors.numpy.load(read_bytes(path, MAX_BYTES, WeightsError))
+        tensors = safetensors.numpy.load(read_bytes(path, MAX_BYTES, WeightsError))
     except (safetensors.SafetensorError, KeyError, TypeError) as cause:
         raise WeightsError(
             f"{path}: cut short, or not a safetensors file of float32 or float16 ({cause}); "
             "download it again"
         ) from cause
+    backbone = {
+        name.removeprefix(_DETR_BACKBONE): tensor
+        for name, tensor in tensors.items()
+        if name.startswith(_DETR_BACKBONE)
+    }
+    return backbone or tensors
 
 
 def convert_resnet(
