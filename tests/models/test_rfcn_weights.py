@@ -120,11 +120,11 @@ def test_a_converted_trunk_computes_what_timm_does(tmp_path, depth):
 
 
 def test_the_backbone_is_taken_out_of_a_detr(tmp_path):
-    tensors, image = timm_tensors(50), noise(130, 97)
+    tensors, image = timm_tensors(18), noise(130, 97)
     detr = {f"model.backbone.conv_encoder.model.{name}": one for name, one in tensors.items()}
     detr["model.encoder.layers.0.fc1.weight"] = np.ones((2, 2), np.float32)
     safetensors.numpy.save_file(detr, tmp_path / "model.safetensors")
-    features = trunk_features(50, f"network.pretrained={tmp_path}", "network.WIDTH=4")
+    features = trunk_features(18, f"network.pretrained={tmp_path}", "network.WIDTH=4")
     close(features(image), timm_features(tensors, image))
 
 

@@ -143,7 +143,7 @@ def _convolve_panels(
                 multiply_panel(
                     patches[i, j], factor_rows[i, j, :channels], product_rows[i, j, :count]
                 )
-        transform(_OUTPUT, products, outputs, count * LANES)  # type: ignore[call-arg]
+        transform(_OUTPUT, products, outputs, count * LANES)
         _scatter_tiles(
             outputs.reshape(4, 4, -1, LANES), bias[first:last], tiles, dilation, y, first
         )
