@@ -7,7 +7,8 @@ from PIL import Image, ImageOps
 
 from mxrepro.report.overlay import label
 
-SIZE, GAP = (260, 220), 8
+SIZE = (260, 220)
+GAP = 8
 TITLES = ("R-FCN", "YOLOv3", "PixelLink", "Point-GNN", "MLMSNet")
 
 
@@ -17,7 +18,8 @@ def main(*folders: str) -> None:
     whole = Image.new("RGB", (len(demos) * (SIZE[0] + GAP) - GAP, SIZE[1] + 24), "white")
     for number, (title, demo) in enumerate(zip(TITLES, demos, strict=True)):
         picture = Image.open(sorted(Path(demo).glob("**/vis/*.jpg"))[number])
-        whole.paste(ImageOps.fit(picture, SIZE), corner := (number * (SIZE[0] + GAP), 24))
+        corner = (number * (SIZE[0] + GAP), 24)
+        whole.paste(ImageOps.fit(picture, SIZE), corner)
         label(whole, corner, title, (255, 255, 255), 17)
     whole.save(out, quality=88)
 

@@ -38,10 +38,8 @@ def bench_decode(options: Options) -> Figures:
     seconds = race(
         3, ours=lambda: [run() for run, _ in cases.values()], yardstick=yardstick(options.overrides)
     )
-    figures, scale = (
-        {"yardstick, s": seconds["yardstick, s"]},
-        seconds["yardstick, s"] / RECORDED_YARDSTICK,
-    )
+    figures = {"yardstick, s": seconds["yardstick, s"]}
+    scale = seconds["yardstick, s"] / RECORDED_YARDSTICK
     for name, (run, recorded) in cases.items():
         ours = float(np.median(timeit.repeat(run, number=1, repeat=10 * options.rounds)))
         figures |= {f"{name}, ms": 1000 * ours, f"{name}, speed-up": recorded * scale / ours}

@@ -54,7 +54,8 @@ def yardstick(overrides: list[str]) -> Callable[[], None]:
 def bench_test(options: Options) -> Figures:
     """From a JPEG file to detections, against the yardstick."""
     model, weights = make_model(RECIPE, options.overrides)
-    predictor, bare = Predictor(model.cfg, weights), yardstick(options.overrides)
+    predictor = Predictor(model.cfg, weights)
+    bare = yardstick(options.overrides)
     with tempfile.NamedTemporaryFile(suffix=".jpg") as file:
         Image.fromarray(make_sample(300, 500).image).save(file.name)
         return race(2 * options.rounds, ours=lambda: predictor.predict(file.name), yardstick=bare)
@@ -64,17 +65,21 @@ def bench_exports(options: Options) -> Figures:
     """Each kind of export, from a JPEG file to detections, as a share of the yardstick's time."""
     model, weights = make_model(RECIPE, options.overrides)
     figures: Figures = {}
-    sample, bare = make_sample(300, 500), yardstick(options.overrides)
+    sample = make_sample(300, 500)
+    bare = yardstick(options.overrides)
     with tempfile.TemporaryDirectory() as place:
-        Image.fromarray(sample.image).save(photo := f"{place}/photo.jpg")
+        photo = f"{place}/photo.jpg"
+        Image.fromarray(sample.image).save(photo)
         for name in ("mxnet", "onnx", "int8"):
             if name == "int8":  # Of the one before. Random weights have no score to weigh.
-                record = open_model(folder := Path(place, "onnx"))[1].record
+                folder = Path(place, "onnx")
+                record = open_model(folder)[1].record
                 assert record
                 quantise(folder, iter([model.test_inputs(sample)]))
                 write_manifest(folder, "onnx", record, {"outputs": OUTPUTS})
             else:
-                export(model.cfg, weights, name, folder := Path(place, name))
+                folder = Path(place, name)
+                export(model.cfg, weights, name, folder)
             ours = partial(load(folder).predict, photo)
             times = race(2 * options.rounds, ours=ours, yardstick=bare)
             figures |= {f"{name}, s": times["ours, s"], f"{name} ratio": times["time ratio"]}
@@ -89,7 +94,8 @@ def bench_train(options: Options) -> Figures:
 
     model, weights = make_model(RECIPE, options.overrides)
     _shift_offsets(weights)
-    sample, rng = make_sample(300, 500), np.random.RandomState(0)
+    sample = make_sample(300, 500)
+    rng = np.random.RandomState(0)
     learner = model.learner([mx.cpu()], weights, {})
     shard = model.shard(sample, False, rng)
 
@@ -117,7 +123,8 @@ def bench_deformable_test(options: Options) -> Figures:
     overrides = [_DEFORMABLE, *options.overrides]
     model, weights = make_model(RECIPE, overrides)
     _shift_offsets(weights)
-    predictor, sample = Predictor(model.cfg, weights), make_sample(300, 500)
+    predictor = Predictor(model.cfg, weights)
+    sample = make_sample(300, 500)
     cfg = load_config(RECIPE, [*overrides, "TEST.CXX_PROPOSAL=true"])
     symbol = model.builder.get_symbol(cfg, is_train=False)
     module, batch = stock_module(symbol, weights, model.test_inputs(sample), None)
@@ -185,7 +192,8 @@ def bench_memory(options: Options) -> Figures:
     model, weights = make_model(RECIPE, options.overrides)
     learner = model.learner([mx.cpu()], weights, {})
     del weights
-    rng, figures = np.random.RandomState(0), {}
+    rng = np.random.RandomState(0)
+    figures = {}
     for count, side in enumerate([1000, *rng.permutation(np.arange(604, 1000, 4))], 1):
         sample = make_sample(*((600, side) if count % 4 else (side, 600)))
         learner.step([model.shard(sample, False, rng)], RATE)

@@ -37,8 +37,10 @@ def _footprints(cfg: EasyDict, weights: StoredModel, files: list[Path]) -> tuple
     assert isinstance(weights, Checkpoint)
     with tempfile.TemporaryDirectory() as folder:
         record = Record(cfg.dataset.classes, json.loads(json.dumps(cfg)), 0, 0, 0)
-        write_checkpoint(checkpoint := Path(folder, "weights.params"), weights.arrays, record)
-        export(cfg, weights, "onnx", exported := Path(folder, "onnx"))
+        checkpoint = Path(folder, "weights.params")
+        write_checkpoint(checkpoint, weights.arrays, record)
+        exported = Path(folder, "onnx")
+        export(cfg, weights, "onnx", exported)
         return _alone(checkpoint, files[:3])[1], *_alone(exported, files)
 
 

@@ -43,7 +43,8 @@ def race(rounds: int, **rivals: Callable[[], object]) -> Figures:
     cores = []
     for turn in range(-2, rounds):  # The first two warm up.
         for name, run in rivals.items():
-            wall, cpu = time.perf_counter(), time.process_time()
+            wall = time.perf_counter()
+            cpu = time.process_time()
             run()
             mx.nd.waitall()
             if turn >= 0:
@@ -83,7 +84,8 @@ def race_bare_network(recipe: str, sample: Sample, options: Options) -> Figures:
     import mxnet as mx
 
     model, weights = make_model(recipe, options.overrides)
-    predictor, graph = Predictor(model.cfg, weights), model.graph(weights)
+    predictor = Predictor(model.cfg, weights)
+    graph = model.graph(weights)
     network = mx.gluon.SymbolBlock([*graph.outputs.values()], mx.sym.var("data", dtype="float32"))
     arrays = {key[4:]: mx.nd.array(value) for key, value in graph.weights.items()}
     network.collect_params().load_dict(arrays, mx.cpu(), ignore_extra=True)

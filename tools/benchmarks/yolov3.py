@@ -47,7 +47,8 @@ def bench_test(options: Options) -> Figures:
 
     model, weights, network = _rivals(options.overrides)
     network.hybridize(static_alloc=True, static_shape=True)
-    predictor, side = Predictor(model.cfg, weights), model.size[0]
+    predictor = Predictor(model.cfg, weights)
+    side = model.size[0]
     transform = runtime.gluoncv().data.transforms.presets.yolo.YOLO3DefaultValTransform(side, side)
     cv2.setNumThreads(runtime.thread_count())
     with tempfile.TemporaryDirectory() as folder:
@@ -78,12 +79,16 @@ def bench_train(options: Options) -> Figures:
     from mxrepro.models.yolov3.inputs import training_inputs
 
     model, weights, network = _rivals(["TRAIN.LOSS=gluoncv", *options.overrides])
-    train, gluoncv = model.cfg.TRAIN, runtime.gluoncv()
-    learner, rng = model.learner([mx.cpu()], weights, {}), np.random.RandomState(0)
-    sample, (side,) = make_sample(375, 500), train.SIZES
+    train = model.cfg.TRAIN
+    gluoncv = runtime.gluoncv()
+    learner = model.learner([mx.cpu()], weights, {})
+    rng = np.random.RandomState(0)
+    sample = make_sample(375, 500)
+    (side,) = train.SIZES
     label = np.column_stack([sample.truth.xyxy, sample.truth.labels - 1]).astype(np.float32)
     transform = gluoncv.data.transforms.presets.yolo.YOLO3DefaultTrainTransform(side, side, network)
-    stack, pad = gluoncv.data.batchify.Stack(), gluoncv.data.batchify.Pad(pad_val=-1)
+    stack = gluoncv.data.batchify.Stack()
+    pad = gluoncv.data.batchify.Pad(pad_val=-1)
     batchify = gluoncv.data.batchify.Tuple(*[stack] * 6, pad)
     sgd = {"learning_rate": RATE, "momentum": train.momentum, "wd": train.wd}
     trainer = mx.gluon.Trainer(network.collect_params(), "sgd", sgd)

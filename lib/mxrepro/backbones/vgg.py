@@ -29,16 +29,22 @@ class VGG16(HybridBlock):
         for block, depth in enumerate(DEPTHS, 1):
             if block > 1:
                 x = halve(x)
-            maps.append([x := getattr(self, f"conv{block}_{n + 1}")(x) for n in range(depth)])
+            outputs = []
+            for number in range(1, depth + 1):
+                x = getattr(self, f"conv{block}_{number}")(x)
+                outputs.append(x)
+            maps.append(outputs)
         return maps
 
     def imagenet_arrays(self, weights: Checkpoint) -> Arrays:
         """Return our arrays, by path, from the `features.<n>` of timm's or GluonCV's file."""
-        found, number = {}, 0
+        found = {}
+        number = 0
         for block, depth in enumerate(DEPTHS, 1):
             for layer in range(1, depth + 1):
                 for kind in ("weight", "bias"):
-                    path, name = f"conv{block}_{layer}.{kind}", f"features.{number}.{kind}"
+                    path = f"conv{block}_{layer}.{kind}"
+                    name = f"features.{number}.{kind}"
                     shape = getattr(getattr(self, f"conv{block}_{layer}"), kind).shape
                     if name not in weights.arrays or weights.arrays[name].shape != shape:
                         raise WeightsError(

@@ -39,7 +39,8 @@ class Backbone(HybridBlock):
     def _adopt(self, network: Block, strides: tuple[int, ...]) -> None:
         sequential = hasattr(network, "features")
         steps = list(network.features) if sequential else [getattr(network, n) for n in _RESNET]
-        x, last = mx.sym.var("data"), {}
+        x = mx.sym.var("data")
+        last = {}
         for index, step in enumerate(steps):
             x = step(x)
             _, channels, *sides = x.infer_shape(data=(1, 3, _PROBE, _PROBE))[1][0]
@@ -57,7 +58,10 @@ class Backbone(HybridBlock):
 
     def hybrid_forward(self, F: object, x: mx.sym.Symbol) -> list[mx.sym.Symbol]:
         steps = getattr(self, "features", None) or self._children.values()
-        maps = [x := step(x) for step in steps]
+        maps = []
+        for step in steps:
+            x = step(x)
+            maps.append(x)
         return [maps[index] for index in self._taps]
 
     def imagenet_arrays(self, weights: Checkpoint) -> Arrays:

@@ -11,7 +11,9 @@ EDGES += [(n, n + 4) for n in range(4)]
 
 def turned(xyz: np.ndarray, angle: np.ndarray | float) -> np.ndarray:
     """Turn (..., 3) points about the y axis, the way that adds `angle` to a heading."""
-    (x, y, z), cos, sin = np.moveaxis(xyz, -1, 0), np.cos(angle), np.sin(angle)
+    x, y, z = np.moveaxis(xyz, -1, 0)
+    cos = np.cos(angle)
+    sin = np.sin(angle)
     return np.stack([x * cos + z * sin, y, z * cos - x * sin], axis=-1)
 
 
@@ -43,8 +45,10 @@ def paired_iou(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.nd
     near = np.flatnonzero((shared_sides[:, ::2] > 0).all(axis=1))
     footprints = shapely.polygons(np.stack([first[near, :4, ::2], second[near, :4, ::2]]))
     footprints = np.where(shapely.is_valid(footprints), footprints, shapely.Polygon())
-    areas, shared = shapely.area(footprints), shapely.area(shapely.intersection(*footprints))
-    volumes, volume = areas * (high - low)[:, near, 1], shared * shared_sides[near, 1].clip(min=0)
+    areas = shapely.area(footprints)
+    shared = shapely.area(shapely.intersection(*footprints))
+    volumes = areas * (high - low)[:, near, 1]
+    volume = shared * shared_sides[near, 1].clip(min=0)
     overlaps = np.zeros((2, len(first)))
     overlaps[0, near] = shared / np.maximum(areas.sum(axis=0) - shared, 1e-12)
     overlaps[1, near] = volume / np.maximum(volumes.sum(axis=0) - volume, 1e-12)

@@ -20,9 +20,11 @@ _LEAST_KEPT = 0.25
 
 def random_arrays(shapes: Shapes, seed: int, xavier: bool = False) -> Arrays:
     """Return He-normal or Xavier-uniform kernels, zero biases and neutral batch norms."""
-    rng, arrays = np.random.default_rng(seed), {}
+    rng = np.random.default_rng(seed)
+    arrays = {}
     for key, shape in shapes.items():
-        fan_in, fan_out = math.prod(shape[1:]), shape[0] * math.prod(shape[2:])
+        fan_in = math.prod(shape[1:])
+        fan_out = shape[0] * math.prod(shape[2:])
         if not key.endswith("weight"):
             arrays[key] = np.full(shape, key.endswith(("gamma", "running_var")), np.float32)
         elif xavier:

@@ -27,7 +27,8 @@ def parameters(block: Block) -> dict[str, Parameter]:
     found = block._collect_params_with_prefix()
     for path, parameter in found.items():
         if parameter.name != path:
-            parameter.name, parameter._var = path, None
+            parameter.name = path
+            parameter._var = None
 
     def rekey(child: Block) -> None:
         child.params._params = OrderedDict((p.name, p) for p in child.params.values())
@@ -157,7 +158,8 @@ def image_graph(
     As one Symbol it gets folded batch norms and oneDNN's fusions, which Gluon goes without.
     Outputs whose names start with `inner` are the graph's inner ones.
     """
-    arrays, outputs = tested_weights(block, weights), trace(mx.sym.var("data"))
+    arrays = tested_weights(block, weights)
+    outputs = trace(mx.sym.var("data"))
     inner = {name: output for name, output in outputs.items() if name.startswith("inner")}
     outer = {name: output for name, output in outputs.items() if name not in inner}
     return Graph(outer, arrays, {"data": (1, 3, size[1], size[0])}, inner)

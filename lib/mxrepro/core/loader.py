@@ -36,13 +36,12 @@ class TrainLoader:
     """Cuts each epoch into updates and those into shards, and loads this worker's."""
 
     def __init__(self, model: Model, entries: Sequence[Entry], team: Team = ALONE) -> None:
-        train, (shards, samples) = model.cfg.TRAIN, model.update_shape
-        self.model, self.entries, self.team, self.shards = (
-            model,
-            entries,
-            team,
-            max(shards, team.size),
-        )
+        train = model.cfg.TRAIN
+        shards, samples = model.update_shape
+        self.model = model
+        self.entries = entries
+        self.team = team
+        self.shards = max(shards, team.size)
         if self.shards > shards:
             logger.warning(
                 "an update has %d parts, too few for %d workers: it grows to one for each",

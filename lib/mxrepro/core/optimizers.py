@@ -150,7 +150,8 @@ class Average:
     """
 
     def __init__(self, decay: float, live: NDArrays, saved: Arrays, state: Arrays) -> None:
-        self.decay, self.live = decay, live
+        self.decay = decay
+        self.live = live
         self._count = _saved_count(state, "average")
         self._means = {
             key: mx.nd.array(saved.get(f"{key}_test", saved[key]), array.context)

@@ -16,7 +16,8 @@ logger = logging.getLogger(__name__)
 class Team:
     """A process on its own. In a larger team, only rank 0 writes."""
 
-    rank, size = 0, 1
+    rank = 0
+    size = 1
 
     def add_arrays(self, arrays: Mapping[str, "NDArray"]) -> None:
         """Replace each array by its sum over the team. All must call with the same names."""
@@ -36,7 +37,8 @@ class ServerTeam(Team):
         import mxnet as mx
 
         self._store = mx.kv.create("dist_sync")
-        self.rank, self.size = self._store.rank, self._store.num_workers
+        self.rank = self._store.rank
+        self.size = self._store.num_workers
         self._known: set[str] = set()
         self._number = mx.nd.zeros(1, dtype="float64")
 

@@ -60,7 +60,8 @@ class Labels(NamedTuple):
 
 def whole_pixels(left: float, top: float, right: float, bottom: float) -> tuple[int, ...]:
     """Return the `bbox` of a box whose sides are given as distances from the image's corner."""
-    xmin, ymin = round(left) + 1, round(top) + 1
+    xmin = round(left) + 1
+    ymin = round(top) + 1
     return xmin, ymin, max(xmin, round(right)), max(ymin, round(bottom))
 
 
@@ -68,7 +69,8 @@ def rotated_bounds(xywh: Sequence[float], degrees: float) -> list[float]:
     """Return x, y, width and height of the upright box around a box turned about its centre."""
     x, y, width, height = xywh
     cos, sin = np.abs([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))])
-    across, down = width * cos + height * sin, width * sin + height * cos
+    across = width * cos + height * sin
+    down = width * sin + height * cos
     return np.round([x + (width - across) / 2, y + (height - down) / 2, across, down], 6).tolist()
 
 
@@ -272,7 +274,8 @@ class BoxSet(IMDB[Sample, Objects, Boxes]):
         numbers = {name: index for index, name in enumerate(self.results_names())}
         numbers |= {name: index for index, name in enumerate(self.ids)}
         nothing = voc.Detections(np.empty(0, int), np.empty(0), np.empty((0, 4)))
-        found, matches = {}, {}
+        found = {}
+        matches = {}
         for label, name in enumerate(self.classes[1:], 1):
             found[label] = read_results(files[name], numbers) if name in files else nothing
             matches[name] = voc.match(found[label], truth, label)

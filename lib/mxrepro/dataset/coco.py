@@ -221,7 +221,8 @@ class Coco(BoxSet):
         entry = self._entry(index)
         image = entry.file.images[entry.place]
         where = f"{entry.file.path}, image {image.file_name!r:.80}"
-        objects, warnings = [], []
+        objects = []
+        warnings = []
         for name, box, crowd in entry.content():
             x, y, width, height = box
             if not (width and height):

@@ -55,8 +55,10 @@ def read_labels(path: Path, key_points: bool = False) -> list[Label]:
         number, *box = to_numbers(fields[:5] if key_points else fields) or [0.0]
         is_outline = len(box) >= 6 and len(box) % 2 == 0 and max(map(abs, box)) <= _MAX_FRACTION
         if is_outline:
-            xs, ys = box[::2], box[1::2]
-            width, height = max(xs) - min(xs), max(ys) - min(ys)
+            xs = box[::2]
+            ys = box[1::2]
+            width = max(xs) - min(xs)
+            height = max(ys) - min(ys)
             box = [min(xs) + width / 2, min(ys) + height / 2, width, height]
         if len(box) != 4:
             raise row.unreadable(f"{_COLUMNS}, or class and an outline; no score or key points")
@@ -329,7 +331,8 @@ class DarknetSet(BoxSet):
             raise unknown_orientation(path, header)
         across, down = header[:2] if self.exif == "stored" else header.upright_size
         names = self._names_for(path)
-        objects, warnings = [], []
+        objects = []
+        warnings = []
         for where, number, box in labels:
             if number >= len(names):
                 raise DataError(
@@ -340,8 +343,10 @@ class DarknetSet(BoxSet):
             if not (width and height):
                 warnings.append(f"{where}: the box {box} has no area and is left out")
                 continue
-            left, right = (x - width / 2) * across, (x + width / 2) * across
-            top, bottom = (y - height / 2) * down, (y + height / 2) * down
+            left = (x - width / 2) * across
+            right = (x + width / 2) * across
+            top = (y - height / 2) * down
+            bottom = (y + height / 2) * down
             bbox = whole_pixels(left, top, right, bottom)
             objects.append(LabelledBox(names[number], False, bbox, box))
         return Annotation(path, objects, warnings=warnings)

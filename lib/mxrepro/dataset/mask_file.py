@@ -114,7 +114,8 @@ def _is_lossy(webp: Path) -> bool:
 def _transparent(grey: np.ndarray, alpha: np.ndarray, path: Path) -> Mask:
     """Alpha is the mask, unless it only trims a mask that is drawn in white on black."""
     visible = grey[alpha > 0]
-    black, white = np.count_nonzero(visible == 0), np.count_nonzero(visible == 255)
+    black = np.count_nonzero(visible == 0)
+    white = np.count_nonzero(visible == 255)
     on_black = ((_frame(grey) == 0) & (_frame(alpha) == 255)).any()
     if on_black and white and black + white > 0.9 * visible.size:
         return Mask(np.minimum(grey, alpha))

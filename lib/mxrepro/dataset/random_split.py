@@ -40,7 +40,8 @@ def _copies(layout: Layout, ids: Sequence[str]) -> list[list[str]]:
         if sizes[path.stat().st_size] > 1:
             keys.append(hashlib.sha256(read_bytes(path, 1 << 32)).digest())
         for key in keys:
-            kept, merged = groups[first_with.setdefault(key, name)], groups[name]
+            kept = groups[first_with.setdefault(key, name)]
+            merged = groups[name]
             if kept is not merged:
                 kept += merged
                 groups |= dict.fromkeys(merged, kept)

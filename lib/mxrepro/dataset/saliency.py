@@ -102,7 +102,8 @@ class MaskLayout(Layout):
                 shared = [stems[stem][0] for stem in stems if uses[label_stems(stem)[1]] > 1]
                 of_masks[folder] = bool(shared) and all(map(looks_like_mask, shared[:3]))
         masked = {stem for folder in by_folder if of_masks[folder] for stem in by_folder[folder]}
-        images, masks = [], []
+        images = []
+        masks = []
         for folder, stems in by_folder.items():
             for stem, paths in stems.items():
                 unmarked = label_stems(stem)[1]
@@ -187,7 +188,8 @@ class SaliencySet(IMDB[Sample, np.ndarray, SaliencyMap]):
 
     def _fitted(self, index: int) -> tuple[np.ndarray, bool, list[str]]:
         """Return the mask at its image's size, whether it was drawn upright, and any warnings."""
-        source, path = self.source(index), self.truth_file(index)
+        source = self.source(index)
+        path = self.truth_file(index)
         header = read_header(source)
         truth, warning = self.read_truth(path)
         warnings = [warning] if warning else []
@@ -296,7 +298,8 @@ def pair_files(truth: Path, results: Path) -> list[tuple[Path, Path]]:
         if path.suffix.lower() in IMAGE_SUFFIXES:
             maps[stem_key(path.relative_to(results).with_suffix("").as_posix())].append(path)
     uses = Counter(stem_key(name.rpartition("/")[2]) for name in masks)
-    pairs, missing = [], []
+    pairs = []
+    missing = []
     for name in sorted(masks):
         mask = one_file(masks[name], ".png")
         stem = name.rpartition("/")[2]

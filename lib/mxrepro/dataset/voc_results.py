@@ -35,7 +35,8 @@ def write_results(path: Path, rows_by_id: Iterable[tuple[str, np.ndarray]]) -> N
 
 def read_results(path: StrPath, numbers: Mapping[str, int]) -> Detections:
     """Read a results file. `numbers` gives each id's place in the set."""
-    images, rows = [], []
+    images = []
+    rows = []
     for row in TextFile.read(Path(path), MAX_BYTES).rows():
         fields, text, _ = split_off_text(row.text[:_MAX_ROW], 5, text_first=True) or ([], "", None)
         values = to_numbers(fields)

@@ -77,7 +77,8 @@ def score_boxes(
 ) -> Scores:
     """Return `AP`, `AP50` and `AP75` over the labels in `names`; if `full`, the rest too."""
     # pycocotools visits every pair of an image and a class, so each class gets only its own.
-    precision, recall = {}, {}
+    precision = {}
+    recall = {}
     for label in names:
         objects = truth[truth["label"] == label]
         if len(objects):

@@ -30,7 +30,8 @@ def _regions(quads: np.ndarray) -> np.ndarray:
 
 def judge(truth: Words, quads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Tell which of one image's (N, 4, 2) detections count, and which match a word."""
-    words, found = _regions(truth.quads), _regions(quads)
+    words = _regions(truth.quads)
+    found = _regions(quads)
     tree = shapely.STRtree(found)
     areas = shapely.area(found)
     free = np.ones(len(found), bool)

@@ -17,7 +17,9 @@ METRICS = ("2d", "bev", "3d", "aos")
 # An object counts if it is taller than this in pixels, and no more occluded or truncated.
 LEVELS = {"easy": (40, 0, 0.15), "moderate": (25, 1, 0.3), "hard": (25, 2, 0.5)}
 NEIGHBOURS = {"car": "van", "pedestrian": "person_sitting"}
-_ABSENT, _COUNTS, _IGNORED = -1, 0, 1
+_ABSENT = -1
+_COUNTS = 0
+_IGNORED = 1
 _NO_ALPHA = -10
 _SLOTS = 41
 
@@ -72,7 +74,8 @@ class _Pairs:
         t = np.repeat(rows, counts)
         place_in_frame = np.arange(len(t)) - np.repeat(counts.cumsum() - counts, counts)
         d = found.starts[frames[t]] + place_in_frame
-        a, b = truth.all.xyxy[t], found.all.xyxy[d]
+        a = truth.all.xyxy[t]
+        b = found.all.xyxy[d]
         sides = np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2])
         shared = sides.clip(min=0).prod(axis=1)
         flat = shared / np.maximum(truth.areas[t] + found.areas[d] - shared, 1e-12)
@@ -95,7 +98,8 @@ def _match(
         best = -np.inf
         for pair in range(starts[truth], starts[truth + 1]):
             if free[found[pair]] and merit[pair] > best:
-                best, taken[truth] = merit[pair], found[pair]
+                best = merit[pair]
+                taken[truth] = found[pair]
         if taken[truth] >= 0:
             free[taken[truth]] = False
     return taken
@@ -103,7 +107,8 @@ def _match(
 
 def _thresholds(scores: np.ndarray, count: int) -> list[float]:
     """Return the scores whose recalls come nearest to each fortieth."""
-    chosen, recall = [], 0.0
+    chosen = []
+    recall = 0.0
     for rank, score in enumerate(np.sort(scores)[::-1].tolist(), 1):
         if rank == len(scores) or (rank + 1) / count - recall >= recall - rank / count:
             chosen.append(score)
@@ -150,7 +155,8 @@ def score_frames(
     truths: Sequence[Boxes3D], results: Sequence[Boxes3D], classes: Sequence[str] = CLASSES
 ) -> Scores:
     """Return `<class>/<metric>/<level>/R11` and `R40`. The first class's 3D moderate R40 leads."""
-    truth, found = _Rows(truths), _Rows(results)
+    truth = _Rows(truths)
+    found = _Rows(results)
     pairs = _Pairs(truth, found)
     has_headings = not (found.all.alpha == _NO_ALPHA).any()
     scores: Scores = {f"{classes[0]}/3d/moderate/R40": None}
@@ -170,7 +176,8 @@ def precision_curves(
     truths: Sequence[Boxes3D], results: Sequence[Boxes3D], classes: Sequence[str], level: str
 ) -> dict[str, np.ndarray]:
     """Return (2, 41) recall and precision by `<class>/<metric>`, from above and in space."""
-    truth, found = _Rows(truths), _Rows(results)
+    truth = _Rows(truths)
+    found = _Rows(results)
     pairs = _Pairs(truth, found)
     by_name = {}
     for name, metric in product(classes, ("bev", "3d")):

@@ -47,7 +47,8 @@ def measure(saliency: np.ndarray, mask: np.ndarray) -> Measures:
     by_quadrant = _count(saliency, truth, row, column)
     counts = by_quadrant.sum(axis=(0, 1))
     values = np.arange(256) / 255
-    low, high = saliency.min(), saliency.max()
+    low = saliency.min()
+    high = saliency.max()
     if low != high:
         values = np.clip((values - values[low]) / (values[high] - values[low]), 0, 1)
     errors = np.stack([values, 1 - values])
@@ -75,7 +76,8 @@ def measure(saliency: np.ndarray, mask: np.ndarray) -> Measures:
 
 def average(images: Iterable[Measures]) -> Scores:
     """Return the scores of one or more images. Curves are averaged before their maximum."""
-    count, total = 0, np.zeros(3 + 2 * 257)
+    count = 0
+    total = np.zeros(3 + 2 * 257)
     for image in images:
         count += 1
         total += np.hstack(image)
@@ -162,7 +164,8 @@ def _region_score(by_quadrant: np.ndarray, values: np.ndarray, width: int, colum
         x, x_variance = _moments(counts.sum(axis=0), values)
         y, y_variance = _moments(counts.sum(axis=1), np.arange(2))
         covariance = (np.arange(2) - y) @ counts @ (values - x) / max(size - 1, 1)
-        a, b = 4 * x * y * covariance, (x**2 + y**2) * (x_variance + y_variance)
+        a = 4 * x * y * covariance
+        b = (x**2 + y**2) * (x_variance + y_variance)
         if a:
             score += size * a / (b + _EPS)
         elif not b:
@@ -183,7 +186,8 @@ def _spread(
                 spread[y, x] = errors[saliency[y, x]]
             elif distance[y, x] < 1.42 * _REACH:
                 for step in range(len(_STEPS)):
-                    v, u = y + _STEPS[step, 0], x + _STEPS[step, 1]
+                    v = y + _STEPS[step, 0]
+                    u = x + _STEPS[step, 1]
                     if 0 <= v < height and 0 <= u < width and truth[v, u]:
                         spread[y, x] = errors[saliency[v, u]]
                         break
@@ -219,5 +223,6 @@ def _weighted_f(saliency: np.ndarray, truth: np.ndarray, errors: np.ndarray, are
     nearness = np.exp(distance * np.float32(np.log(0.5) / 5))
     missed, false = _weigh(saliency, truth, blurred, nearness, errors)
     true = area - missed
-    precision, recall = true / (true + false + _EPS), true / area
+    precision = true / (true + false + _EPS)
+    recall = true / area
     return 2 * precision * recall / (precision + recall + _EPS)

@@ -69,7 +69,8 @@ def match(found: Detections, truth: Sequence[Objects], label: int) -> Matches:
 
 def voc_ap(rec: np.ndarray, prec: np.ndarray, use_07_metric: bool = False) -> float:
     """Return the 11-point mean of, or the area under, the precision envelope."""
-    rec, prec = np.asarray(rec, float), np.asarray(prec, float)
+    rec = np.asarray(rec, float)
+    prec = np.asarray(prec, float)
     if use_07_metric:
         # Parity (DCN pascal_voc_eval.py): 3 × 0.1 > 0.3, so a recall of exactly 0.3 misses it.
         return float(np.mean([prec[rec >= level * 0.1].max(initial=0) for level in range(11)]))

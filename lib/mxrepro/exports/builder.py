@@ -20,7 +20,8 @@ class Value:
     """A tensor of a graph."""
 
     def __init__(self, graph: "Builder", name: str) -> None:
-        self.graph, self.name = graph, name
+        self.graph = graph
+        self.name = name
 
     __add__, __sub__, __mul__, __truediv__ = map(_operator, ("Add", "Sub", "Mul", "Div"))
 
@@ -70,7 +71,8 @@ class Builder:
         """Python's and NumPy's floats become float32, and their integers int64."""
         if operand is None or isinstance(operand, Value):
             return operand.name if operand else ""
-        array, name = np.asarray(operand), self.fresh().name
+        array = np.asarray(operand)
+        name = self.fresh().name
         self.constants[name] = np.asarray(
             array, np.float32 if array.dtype.kind == "f" else np.int64
         )
@@ -78,7 +80,8 @@ class Builder:
 
     def node(self, kind: str, *operands: Any, outputs: int = 1, **attributes: Any) -> list[Value]:
         results = [self.fresh() for _ in range(outputs)]
-        inputs, names = [*map(self._name, operands)], [result.name for result in results]
+        inputs = [*map(self._name, operands)]
+        names = [result.name for result in results]
         self.nodes.append(helper.make_node(kind, inputs, names, names[0], **attributes))
         return results
 

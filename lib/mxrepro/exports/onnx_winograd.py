@@ -28,7 +28,8 @@ def _axis(g: Builder, length: Value, dilate: int) -> tuple[Value, Value, Value]:
 
     Dilated tiles interleave. A cell beyond either end is `length`, where zeros lie.
     """
-    length, span = g.Squeeze(length), 4 * dilate
+    length = g.Squeeze(length)
+    span = 4 * dilate
     starts = (g.Range(0, length, span).reshape(-1, 1) + np.arange(dilate)).reshape(-1)
     patches = g.Min(g.Mod(starts + dilate * np.arange(-1, 5)[:, None], 1 << 30), length)
     cells = g.Range(0, length, 1)
@@ -39,7 +40,8 @@ def _convolve(
     g: Builder, x: Value, kernel: Value, bias: Value, shape: Sequence[int], dilate: int
 ) -> Value:
     """Channels go last, so that cutting and joining the tiles moves whole rows."""
-    (filters, channels), width = shape[:2], x.side(3)
+    filters, channels = shape[:2]
+    width = x.side(3)
     (ys, y_place, y_tile), (xs, x_place, x_tile) = (_axis(g, x.side(n), dilate) for n in (2, 3))
     cells = g.Pad(x.transpose(0, 2, 3, 1), [0, 0, 0, 0, 0, 1, 1, 0]).reshape(-1, channels)
     patches = g.Gather(cells, ys.reshape(6, 1, -1, 1) * (width + 1) + xs.reshape(1, 6, 1, -1))
@@ -47,7 +49,8 @@ def _convolve(
     kernels = g.MatMul(np.kron(G, G), kernel.transpose(2, 3, 1, 0).reshape(9, -1))  # Done once.
     products = g.MatMul(patches, kernels.reshape(36, channels, filters)).reshape(36, -1)
     tiles = g.MatMul(np.kron(A, A), products).reshape(-1, filters)
-    down, across = ys.side(1), xs.side(1)
+    down = ys.side(1)
+    across = xs.side(1)
     rows = ((y_place * 4 * down + y_tile) * across).reshape(1, -1, 1)
     return (g.Gather(tiles, rows + x_place * down * across + x_tile) + bias).transpose(0, 3, 1, 2)
 
@@ -61,7 +64,8 @@ def rewrite(model: onnx.ModelProto) -> None:
         if not shape or min(shape[:2]) < _LEAST_CHANNELS:
             g.nodes.append(node)
             continue
-        (x, kernel, bias), g.label = (Value(g, name) for name in node.input), node.name
+        x, kernel, bias = (Value(g, name) for name in node.input)
+        g.label = node.name
         dilate = next(a.ints[0] for a in node.attribute if a.name == "dilations")
         result = _convolve(g, x, kernel, bias, shape, dilate)
         g.nodes.append(helper.make_node("Identity", [result.name], node.output))

@@ -42,15 +42,18 @@ def _pooling(g: Builder, a: Attributes, x: Value) -> Value:
 
 def _reshape(g: Builder, a: Attributes, x: Value) -> Value:
     """Of MXNet's codes, 0 keeps an axis, -3 joins two, and -4 splits one into the next two."""
-    codes, axis = list(a["shape"]), 0
+    codes = list(a["shape"])
+    axis = 0
     if min(codes) >= -1:
         return x.reshape(*codes)
     sides: list[int | Value] = []
     while codes:
-        if (code := codes.pop(0)) == -4:
+        code = codes.pop(0)
+        if code == -4:
             sides += codes.pop(0), codes.pop(0)
         elif code == -3:
-            sides.append(x.side(axis) * x.side(axis := axis + 1))
+            sides.append(x.side(axis) * x.side(axis + 1))
+            axis += 1
         elif code == 0 and len(sides) != axis:  # ONNX's 0 keeps only the axis in the same place.
             sides.append(x.side(axis))
         else:

@@ -14,10 +14,8 @@ def _box_nms(g: Builder, a: Attributes, rows: Value) -> Value:
     scores = rows.part(1, 0, 1).reshape(-1)
     count = g.Min(scores.side(0), [a["topk"]]) if a["topk"] > 0 else scores.side(0)
     scores, order = g.node("TopK", scores, count, outputs=2)
-    rows, limits = (
-        g.Gather(rows, order),
-        ([float(a[n])] for n in ("overlap_thresh", "valid_thresh")),
-    )
+    rows = g.Gather(rows, order)
+    limits = ([float(a[n])] for n in ("overlap_thresh", "valid_thresh"))
     kept = g.NonMaxSuppression(
         rows.part(1, 1).reshape(1, -1, 4), scores.reshape(1, 1, -1), [a["__rows_read__"]], *limits
     )
@@ -40,7 +38,10 @@ def _psroi_pooling(g: Builder, a: Attributes, maps: Value, rois: Value) -> Value
 
     A small bin is a small difference of large sums, so the table is finished in float64.
     """
-    outputs, bins, height, width = a["output_dim"], a["pooled_size"], maps.side(2), maps.side(3)
+    outputs = a["output_dim"]
+    bins = a["pooled_size"]
+    height = maps.side(2)
+    width = maps.side(3)
     table = maps.reshape(outputs, -1).transpose(1, 0).reshape(-1, height, width, outputs)
     table = g.CumSum(g.Pad(table, [0, 1, 1, 0, 0, 0, 0, 0]), 2)
     table = g.CumSum(table.astype(np.float64), 1).reshape(-1, outputs)
@@ -50,7 +51,8 @@ def _psroi_pooling(g: Builder, a: Attributes, maps: Value, rois: Value) -> Value
     # MXNet does. `Relu` changes no value, and keeps the product from being fused with the sum.
     steps = sides.divided_exactly(float(bins))
     edges = g.Relu(steps.reshape(-1, 1, 2) * np.arange(bins + 1.0)[:, None])
-    edges, size = edges + near.reshape(-1, 1, 2), _width_and_height(g, maps)
+    edges = edges + near.reshape(-1, 1, 2)
+    size = _width_and_height(g, maps)
     ends = [
         g.Min(g.Relu(end), size).astype(np.int64)
         for end in (g.Floor(edges.part(1, 0, bins)), g.Ceil(edges.part(1, 1)))
@@ -98,13 +100,18 @@ def _deformable_psroi_pooling(
     g: Builder, a: Attributes, maps: Value, rois: Value, trans: Value | None = None
 ) -> Value:
     """Each bin of each pair of offsets is an image of its own, with that pair's outputs."""
-    outputs, bins, samples = a["output_dim"], a["pooled_size"], a["sample_per_part"]
+    outputs = a["output_dim"]
+    bins = a["pooled_size"]
+    samples = a["sample_per_part"]
     near, sides = _cells(g, rois, a["spatial_scale"])
-    step, count, size = sides / float(bins), rois.side(0), _width_and_height(g, maps)
+    step = sides / float(bins)
+    count = rois.side(0)
+    size = _width_and_height(g, maps)
     bin_xy, sample_xy = (
         np.array([(x, y) for y, x in np.ndindex(n, n)], float) for n in (bins, samples)
     )
-    starts, pairs = step * bin_xy[:, None] + (near - 0.5), trans.side(1) / 2 if trans else 1
+    starts = step * bin_xy[:, None] + (near - 0.5)
+    pairs = trans.side(1) / 2 if trans else 1
     if trans:
         moves = trans.reshape(0, -1, 2, bins * bins).transpose(1, 3, 0, 2)
         starts += moves * a["trans_std"] * sides
@@ -117,7 +124,8 @@ def _deformable_psroi_pooling(
         means = g.ReduceSum(values * seen, [3]) / g.Max(g.ReduceSum(seen, [3]), 1.0)
         return means.reshape(outputs, bins, bins, count).transpose(3, 0, 1, 2)
 
-    plane, share = g.Shape(maps, start=2), g.Div([outputs], pairs)
+    plane = g.Shape(maps, start=2)
+    share = g.Div([outputs], pairs)
     maps = maps.reshape(-1, share, bins * bins, plane).transpose(0, 2, 1, 3, 4)
     values = _sampled(g, maps.reshape(-1, share, plane), places, size) * seen
     means = g.ReduceSum(values, [3]) / g.Max(g.ReduceSum(seen, [3]), 1.0)

@@ -12,7 +12,8 @@ class PlainRunner(Runner):
     """Takes a pipeline's `test_inputs`, for a `runner` that reads its `plain_inputs`."""
 
     def __init__(self, pipeline: Pipeline, runner: Runner) -> None:
-        self._pipeline, self._runner = pipeline, runner
+        self._pipeline = pipeline
+        self._runner = runner
 
     def start(self, inputs: Arrays) -> Callable[[], Arrays]:
         plain = self._pipeline.plain_inputs(inputs)

@@ -16,7 +16,8 @@ from mxrepro.exports import operators, region_operators
 from mxrepro.exports.builder import Builder, Value
 from mxrepro.structures import Arrays
 
-OPSET, IR_VERSION = 18, 8
+OPSET = 18
+IR_VERSION = 8
 _CONVERTERS = operators.CONVERTERS | region_operators.CONVERTERS
 
 
@@ -61,7 +62,8 @@ def _convert(g: Builder, graph: dict[str, Any], inputs: Mapping[str, Value]) -> 
     values: dict[int, list[Value]] = {}
     for number in sorted(_needed_nodes(graph)):
         node = graph["nodes"][number]
-        operands, g.label = [values[n][which] for n, which, _ in node["inputs"]], node["name"]
+        operands = [values[n][which] for n, which, _ in node["inputs"]]
+        g.label = node["name"]
         if node["op"] == "null":
             result: Value | list[Value] = Value(g, inputs[node["name"]].name)
         elif node["op"] == "_foreach":
@@ -78,11 +80,13 @@ def _loop(
     g: Builder, a: dict[str, Any], body: dict[str, Any], operands: list[Value]
 ) -> list[Value]:
     """MXNet lists what is sliced before the state, and ONNX after it."""
-    inner, names = Builder(g), [body["nodes"][n]["name"] for n in body["arg_nodes"]]
+    inner = Builder(g)
+    names = [body["nodes"][n]["name"] for n in body["arg_nodes"]]
     sliced, states, rest = (a[key] for key in ("in_data_locs", "in_state_locs", "remain_locs"))
     own = {names[n]: inner.fresh() for n in (*states, *sliced)}
     outer = dict(zip((names[n] for n in (*sliced, *states, *rest)), operands, strict=True))
-    results, stacked = _convert(inner, body, outer | own), a["num_out_data"]
+    results = _convert(inner, body, outer | own)
+    stacked = a["num_out_data"]
     taken = [helper.make_empty_tensor_value_info(value.name) for value in own.values()]
     results = g.node(
         "Scan",
@@ -118,7 +122,8 @@ def to_onnx(graph: str, weights: Arrays, inputs: Arrays, outputs: Arrays) -> onn
 
     Every size is free, but for the count and the channels of `data`, which is one image.
     """
-    g, tree = Builder(), json.loads(graph)
+    g = Builder()
+    tree = json.loads(graph)
     used = {node["name"] for node in tree["nodes"] if node["op"] == "null"}
     g.constants |= {name: array for name, array in weights.items() if name in used}
     results = _convert(g, tree, {name: Value(g, name) for name in used})

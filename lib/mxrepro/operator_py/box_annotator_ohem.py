@@ -34,6 +34,8 @@ class BoxAnnotatorOHEM(NumpyOperator):
             box_loss = weights * np.where(error < 1, error**2 / 2, error - 0.5)
             loss = box_loss.sum(axis=1) - np.log(right + 1e-14)
         easy = np.argsort(np.where(labels < 0, np.inf, -loss), kind="stable")[self.count :]
-        labels, weights = labels.copy(), weights.copy()
-        labels[easy], weights[easy] = -1, 0
+        labels = labels.copy()
+        weights = weights.copy()
+        labels[easy] = -1
+        weights[easy] = 0
         return [labels, weights]

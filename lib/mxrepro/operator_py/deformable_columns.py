@@ -20,20 +20,18 @@ from mxrepro.utils.parallel import split_over_cores
 def _taps(offsets: np.ndarray, tap: int, dilate: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the four cells around each sample of one tap; and its down, across and seen."""
     height, width = offsets.shape[1:]
-    cells, shares = (
-        np.zeros((height * width, 4), np.uint32),
-        np.zeros((height * width, 3), np.float32),
-    )
+    cells = np.zeros((height * width, 4), np.uint32)
+    shares = np.zeros((height * width, 3), np.float32)
     for row, column in np.ndindex(height, width):
         y = np.float32(row + (tap // 3 - 1) * dilate) + offsets[2 * tap, row, column]
         x = np.float32(column + (tap % 3 - 1) * dilate) + offsets[2 * tap + 1, row, column]
         if 0 <= y < height and 0 <= x < width:
-            top, left, cell = int(y), int(x), row * width + column
-            upper, lower, right = (
-                top * width,
-                min(top + 1, height - 1) * width,
-                min(left + 1, width - 1),
-            )
+            top = int(y)
+            left = int(x)
+            cell = row * width + column
+            upper = top * width
+            lower = min(top + 1, height - 1) * width
+            right = min(left + 1, width - 1)
             cells[cell] = upper + left, upper + right, lower + left, lower + right
             shares[cell] = y - top, x - left, 1.0
     return cells, shares
@@ -48,15 +46,15 @@ def _sample(
         for tap in range(9):
             cells, shares = _taps(offsets[group], tap, dilate)
             for channel in range(data.shape[1]):
-                plane, samples = data[group, channel], out[group, channel, tap]
+                plane = data[group, channel]
+                samples = out[group, channel, tap]
                 for n in range(len(samples)):
-                    a, b, c, d = (
-                        plane[cells[n, 0]],
-                        plane[cells[n, 1]],
-                        plane[cells[n, 2]],
-                        plane[cells[n, 3]],
-                    )
-                    upper, lower = a + (b - a) * shares[n, 1], c + (d - c) * shares[n, 1]
+                    a = plane[cells[n, 0]]
+                    b = plane[cells[n, 1]]
+                    c = plane[cells[n, 2]]
+                    d = plane[cells[n, 3]]
+                    upper = a + (b - a) * shares[n, 1]
+                    lower = c + (d - c) * shares[n, 1]
                     samples[n] = (upper + (lower - upper) * shares[n, 0]) * shares[n, 2]
 
 
@@ -75,21 +73,19 @@ def _spread(
     for group in range(part, len(data), parts):
         for tap in range(9):
             cells, shares = _taps(offsets[group], tap, dilate)
-            to_y, to_x = to_offsets[group, 2 * tap], to_offsets[group, 2 * tap + 1]
+            to_y = to_offsets[group, 2 * tap]
+            to_x = to_offsets[group, 2 * tap + 1]
             for channel in range(data.shape[1]):
-                plane, to_plane, given = (
-                    data[group, channel],
-                    to_data[group, channel],
-                    gradient[group, channel, tap],
-                )
+                plane = data[group, channel]
+                to_plane = to_data[group, channel]
+                given = gradient[group, channel, tap]
                 for n in range(len(given)):
-                    a, b, c, d = (
-                        plane[cells[n, 0]],
-                        plane[cells[n, 1]],
-                        plane[cells[n, 2]],
-                        plane[cells[n, 3]],
-                    )
-                    whole, across = given[n] * shares[n, 2], shares[n, 1]
+                    a = plane[cells[n, 0]]
+                    b = plane[cells[n, 1]]
+                    c = plane[cells[n, 2]]
+                    d = plane[cells[n, 3]]
+                    whole = given[n] * shares[n, 2]
+                    across = shares[n, 1]
                     lower = whole * shares[n, 0]
                     upper = whole - lower
                     to_y[n] += whole * (c - a + (d - c - b + a) * across)
@@ -104,11 +100,13 @@ def _spread(
 class DeformableColumns(NumpyOperator):
     """Maps (N, C, H, W) to (N, 9C, H, W), in the order of a flattened 3×3 kernel."""
 
-    inputs, outputs = ("data", "offset"), ("output",)
+    inputs = ("data", "offset")
+    outputs = ("output",)
     backward_reads = (0, 1)
 
     def configure(self, groups: int, dilate: int) -> None:
-        self.groups, self.dilate = groups, dilate
+        self.groups = groups
+        self.dilate = dilate
 
     def shapes(self, data: Shape, offset: Shape) -> list[Shape]:
         count, channels, *sides = data

@@ -29,7 +29,8 @@ def _axis(start: float, step: float, size: int, cells: np.ndarray, shares: np.nd
             place = min(max(place, np.float32(0)), np.float32(size - 1))
             cell = int(place)
             shares[count] = place - np.float32(cell)
-            cells[count, 0], cells[count, 1] = cell, cell + (place > cell)
+            cells[count, 0] = cell
+            cells[count, 1] = cell + (place > cell)
             count += 1
     return count
 
@@ -49,28 +50,46 @@ def _visit(
 
     `data` is (N, D, P, P, H, W), and a box is its image, x, y, width and height in cells.
     """
-    (outputs, bins), (height, width), back = values.shape[1:3], data.shape[4:], len(to_data) > 0
-    xs, ys = np.empty((SAMPLES, 2), np.uint32), np.empty((SAMPLES, 2), np.uint32)
-    across, down = np.empty(SAMPLES, np.float32), np.empty(SAMPLES, np.float32)
+    outputs, bins = values.shape[1:3]
+    height, width = data.shape[4:]
+    back = len(to_data) > 0
+    xs = np.empty((SAMPLES, 2), np.uint32)
+    ys = np.empty((SAMPLES, 2), np.uint32)
+    across = np.empty(SAMPLES, np.float32)
+    down = np.empty(SAMPLES, np.float32)
     for place, d in np.ndindex((bins * bins - part + parts - 1) // parts, outputs):
-        (i, j), pair = divmod(part + place * parts, bins), 2 * (d * trans.shape[1] // 2 // outputs)
+        i, j = divmod(part + place * parts, bins)
+        pair = 2 * (d * trans.shape[1] // 2 // outputs)
         for r in range(len(boxes)):
             if back and values[r, d, i, j] == 0:
                 continue
-            image, w, h = int(boxes[r, 0]), boxes[r, 3], boxes[r, 4]
-            bin_w, bin_h, std = w / np.float32(bins), h / np.float32(bins), np.float32(TRANS_STD)
+            image = int(boxes[r, 0])
+            w = boxes[r, 3]
+            h = boxes[r, 4]
+            bin_w = w / np.float32(bins)
+            bin_h = h / np.float32(bins)
+            std = np.float32(TRANS_STD)
             x = np.float32(j) * bin_w + boxes[r, 1] + trans[r, pair, i, j] * std * w
             y = np.float32(i) * bin_h + boxes[r, 2] + trans[r, pair + 1, i, j] * std * h
             columns = _axis(x, bin_w / np.float32(SAMPLES), width, xs, across)
             rows = _axis(y, bin_h / np.float32(SAMPLES), height, ys, down)
-            count, total, slope_x, slope_y = max(rows * columns, 1), 0.0, 0.0, 0.0
+            count = max(rows * columns, 1)
+            total = 0.0
+            slope_x = 0.0
+            slope_y = 0.0
             share = values[r, d, i, j] / count
             for v in range(rows):
                 for u in range(columns):
-                    top, bottom, left, right = ys[v, 0], ys[v, 1], xs[u, 0], xs[u, 1]
-                    a, b = data[image, d, i, j, top, left], data[image, d, i, j, top, right]
-                    c, e = data[image, d, i, j, bottom, left], data[image, d, i, j, bottom, right]
-                    upper, lower = a + (b - a) * across[u], c + (e - c) * across[u]
+                    top = ys[v, 0]
+                    bottom = ys[v, 1]
+                    left = xs[u, 0]
+                    right = xs[u, 1]
+                    a = data[image, d, i, j, top, left]
+                    b = data[image, d, i, j, top, right]
+                    c = data[image, d, i, j, bottom, left]
+                    e = data[image, d, i, j, bottom, right]
+                    upper = a + (b - a) * across[u]
+                    lower = c + (e - c) * across[u]
                     total += upper + (lower - upper) * down[v]
                     if back:
                         slope_x += b - a + (e - c - b + a) * down[v]
@@ -94,7 +113,8 @@ class DeformablePSROIPooling(NumpyOperator):
     def configure(
         self, spatial_scale: float, output_dim: int, pooled_size: int, no_trans: bool
     ) -> None:
-        self.scale, self.sizes = spatial_scale, (output_dim, pooled_size, pooled_size)
+        self.scale = spatial_scale
+        self.sizes = (output_dim, pooled_size, pooled_size)
         self.inputs = ("data", "rois") if no_trans else ("data", "rois", "trans")
         self.backward_reads = tuple(range(len(self.inputs)))
 
@@ -126,6 +146,7 @@ class DeformablePSROIPooling(NumpyOperator):
 
     def backward(self, gradient: np.ndarray, shape: Shape, *inputs: np.ndarray) -> list[np.ndarray]:
         data, boxes, trans = self._operands(*inputs)
-        to_data, to_trans = np.zeros_like(data), np.zeros_like(trans)
+        to_data = np.zeros_like(data)
+        to_trans = np.zeros_like(trans)
         split_over_cores(partial(_visit, data, boxes, trans, gradient, to_data, to_trans))
         return [to_data.reshape(shape), np.zeros_like(inputs[1]), to_trans]

@@ -11,10 +11,13 @@ from mxrepro.operator_py.base import NumpyOperator, Shape
 class LeadingNMS(NumpyOperator):
     """Rows are a score and four corners, with no +1 in their areas. -1 fills the output."""
 
-    inputs, outputs = ("data",), ("output",)
+    inputs = ("data",)
+    outputs = ("output",)
 
     def configure(self, overlap_thresh: float, valid_thresh: float, topk: int, rows: int) -> None:
-        self.overlap, self.least, self.rows = overlap_thresh, valid_thresh, rows
+        self.overlap = overlap_thresh
+        self.least = valid_thresh
+        self.rows = rows
         self.candidates = topk if topk > 0 else None
 
     def shapes(self, data: Shape) -> list[Shape]:

@@ -59,7 +59,9 @@ class Proposal(NumpyOperator):
         if self.min_size == 0 and self.before_nms and self.before_nms < len(scores):
             # No box will be too small, so only the best need decoding.
             best = scores >= np.partition(scores, -self.before_nms)[-self.before_nms]
-            anchors, scores, deltas = anchors[best], scores[best], deltas[best]
+            anchors = anchors[best]
+            scores = scores[best]
+            deltas = deltas[best]
         boxes = clip_boxes(bbox_pred(anchors, deltas), im_info)
 
         large = (boxes[:, 2:] - boxes[:, :2] + 1 >= self.min_size * im_info[2]).all(axis=1)

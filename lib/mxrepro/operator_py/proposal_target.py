@@ -38,7 +38,9 @@ class ProposalTarget(NumpyOperator):
         self.fg_fraction = fg_fraction
         self.fg_thresh = fg_thresh
         self.bg_thresh = bg_thresh
-        self.means, self.stds, self.weights = means, stds, weights
+        self.means = means
+        self.stds = stds
+        self.weights = weights
 
     def shapes(self, rois: Shape, gt_boxes: Shape) -> list[Shape]:
         rows = rois[0] + gt_boxes[0] if self.batch_rois < 0 else self.batch_rois

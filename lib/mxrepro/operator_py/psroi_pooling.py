@@ -90,7 +90,10 @@ def _pool(data: np.ndarray, bins: _Bins, out: np.ndarray, part: int, parts: int)
                     run += plane[y, x]
                     table[y + 1, x + 1] = table[y, x + 1] + run
             for r in range(len(images)):
-                y0, y1, x0, x1 = rows[i, r, 0], rows[i, r, 1], columns[j, r, 0], columns[j, r, 1]
+                y0 = rows[i, r, 0]
+                y1 = rows[i, r, 1]
+                x0 = columns[j, r, 0]
+                x1 = columns[j, r, 1]
                 if images[r] == image and y1 > y0 and x1 > x0:
                     total = table[y1, x1] - table[y0, x1] - table[y1, x0] + table[y0, x0]
                     out[d, i, j, r] = total / ((y1 - y0) * (x1 - x0))
@@ -104,7 +107,10 @@ def _spread(out_grad: np.ndarray, bins: _Bins, grad: np.ndarray, part: int, part
         for i, j in np.ndindex(len(rows), len(columns)):
             channel = channels[d, i, j]
             for r in range(len(images)):
-                y0, y1, x0, x1 = rows[i, r, 0], rows[i, r, 1], columns[j, r, 0], columns[j, r, 1]
+                y0 = rows[i, r, 0]
+                y1 = rows[i, r, 1]
+                x0 = columns[j, r, 0]
+                x1 = columns[j, r, 1]
                 if out_grad[r, d, i, j] != 0 and y1 > y0 and x1 > x0:
                     share = out_grad[r, d, i, j] / np.float32((y1 - y0) * (x1 - x0))
                     for y in range(y0, y1):

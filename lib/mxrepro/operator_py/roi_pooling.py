@@ -36,9 +36,11 @@ def _pool(
     for channel in range(len(maps) * part // parts, len(maps) * (part + 1) // parts):
         plane = maps[channel]
         for row in rows:
-            left, right = edges[row, 0, 0, 0], edges[row, 0, bins - 1, 1]
+            left = edges[row, 0, 0, 0]
+            right = edges[row, 0, bins - 1, 1]
             for i in range(bins):
-                top, bottom = edges[row, 1, i, 0], edges[row, 1, i, 1]
+                top = edges[row, 1, i, 0]
+                bottom = edges[row, 1, i, 1]
                 if top >= bottom:
                     continue
                 # The maximum of each column serves all the bins of this row.
@@ -48,7 +50,8 @@ def _pool(
                     for x in range(left, right):
                         strip[x] = max(strip[x], plane[y, x])
                 for j in range(bins):
-                    first, end = edges[row, 0, j, 0], edges[row, 0, j, 1]
+                    first = edges[row, 0, j, 0]
+                    end = edges[row, 0, j, 1]
                     if first < end:
                         largest = strip[first]
                         for x in range(first + np.uint32(1), end):
@@ -72,15 +75,19 @@ def _spread(
         plane = maps[channel]
         for row in rows:
             for i, j in np.ndindex(bins, bins):
-                top, bottom = edges[row, 1, i, 0], edges[row, 1, i, 1]
-                left, right = edges[row, 0, j, 0], edges[row, 0, j, 1]
+                top = edges[row, 1, i, 0]
+                bottom = edges[row, 1, i, 1]
+                left = edges[row, 0, j, 0]
+                right = edges[row, 0, j, 1]
                 if top >= bottom or left >= right:
                     continue
-                best_y, best_x = top, left
+                best_y = top
+                best_x = left
                 for y in range(top, bottom):
                     for x in range(left, right):
                         if plane[y, x] > plane[best_y, best_x]:
-                            best_y, best_x = y, x
+                            best_y = y
+                            best_x = x
                 to_maps[channel, best_y, best_x] += gradient[row, channel, i, j]
 
 

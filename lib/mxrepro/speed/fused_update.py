@@ -90,7 +90,9 @@ def _sgd(
     part: int,
     parts: int,
 ) -> None:
-    lr, momentum, decay = step[0], step[1], step[2]
+    lr = step[0]
+    momentum = step[1]
+    decay = step[2]
     rows, columns = weight.shape
     for row in range(rows * part // parts, rows * (part + 1) // parts):
         scale = scales[row]
@@ -115,7 +117,12 @@ def _adam(
     part: int,
     parts: int,
 ) -> None:
-    lr, beta1, decay, shrink, beta2, epsilon = step[0], step[1], step[2], step[3], step[4], step[5]
+    lr = step[0]
+    beta1 = step[1]
+    decay = step[2]
+    shrink = step[3]
+    beta2 = step[4]
+    epsilon = step[5]
     rows, columns = weight.shape
     one = np.float32(1)
     for row in range(rows * part // parts, rows * (part + 1) // parts):

@@ -52,7 +52,8 @@ class Boxes3D:
     ) -> "Boxes3D":
         """Return detections. `alpha` is the heading as seen from the camera."""
         alpha = boxes[:, 6] - np.arctan2(boxes[:, 0], boxes[:, 2])
-        alpha, unknown = (alpha + np.pi) % (2 * np.pi) - np.pi, np.full(len(boxes), -1)
+        alpha = (alpha + np.pi) % (2 * np.pi) - np.pi
+        unknown = np.full(len(boxes), -1)
         return cls(np.array(names, object), boxes, xyxy, alpha, scores, unknown, unknown)
 
     def __len__(self) -> int:

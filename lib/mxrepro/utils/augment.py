@@ -75,7 +75,8 @@ def distort_colors(image: np.ndarray, hue: float, rng: np.random.RandomState) ->
         if change == 0:
             image = cv2.addWeighted(image, 1, image, 0, rng.uniform(-32, 32))
         elif change == 1:
-            contrast, means = rng.uniform(0.5, 1.5), np.array(cv2.mean(image)[:3])
+            contrast = rng.uniform(0.5, 1.5)
+            means = np.array(cv2.mean(image)[:3])
             matrix = np.column_stack([contrast * np.eye(3), (1 - contrast) * means])
             image = cv2.transform(image, matrix)
         else:

@@ -36,7 +36,8 @@ def resize(
     height, width = im.shape[:2]
     scale = fit_scale(height, width, target_size, max_size)
     # Parity (DCN lib/utils/image.py): sampled by the factor, not by the rounded size.
-    fx, fy = max(scale, 1 / width), max(scale, 1 / height)
+    fx = max(scale, 1 / width)
+    fy = max(scale, 1 / height)
     im = cv2.resize(im, None, fx=fx, fy=fy, interpolation=cv2.INTER_LINEAR)
     if stride:
         im = np.pad(im, ((0, -im.shape[0] % stride), (0, -im.shape[1] % stride), (0, 0)))
@@ -67,9 +68,13 @@ def sample_linear(image: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> n
     height, width = image.shape[:2]
     sampled = np.empty((len(rows), len(columns), 3), np.float32)
     for i, y in enumerate(rows):
-        upper, lower, down = image[int(y)], image[min(int(y) + 1, height - 1)], y - int(y)
+        upper = image[int(y)]
+        lower = image[min(int(y) + 1, height - 1)]
+        down = y - int(y)
         for j, x in enumerate(columns):
-            left, right, across = int(x), min(int(x) + 1, width - 1), x - int(x)
+            left = int(x)
+            right = min(int(x) + 1, width - 1)
+            across = x - int(x)
             for c in range(3):
                 top = upper[left, c] * (1 - across) + upper[right, c] * across
                 bottom = lower[left, c] * (1 - across) + lower[right, c] * across

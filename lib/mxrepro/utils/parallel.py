@@ -27,7 +27,8 @@ def split_over_cores(work: Callable[[int, int], None]) -> None:
     try:
         others = [pool.submit(work, part, parts) for part in range(1, parts)]
     except RuntimeError:  # Python is exiting, with an operator still pending.
-        others, parts = [], 1
+        others = []
+        parts = 1
     work(0, parts)
     for future in others:
         future.result()

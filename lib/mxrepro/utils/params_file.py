@@ -22,7 +22,9 @@ _MAX_RANK = 8
 _HEADER = struct.Struct("<Q4sI")  # List marker, then the reserved word: our tag and CRC-32.
 _LIST_MARKER = 0x112
 _TAG = b"CRC1"
-_V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
+_V1 = 0xF993FAC8
+_V2 = 0xF993FAC9
+_V3 = 0xF993FACA
 _DTYPES = [np.dtype(code) for code in ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8")]
 
 
@@ -35,7 +37,8 @@ class _Cursor:
     def take(self, size: int) -> memoryview:
         if size > len(self.rest):
             raise ValueError("it is cut short")
-        taken, self.rest = self.rest[:size], self.rest[size:]
+        taken = self.rest[:size]
+        self.rest = self.rest[size:]
         return taken
 
     def numbers(self, layout: str) -> tuple[int, ...]:

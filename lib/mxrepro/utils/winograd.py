@@ -95,7 +95,9 @@ def _transform_tiles(
     tile = patch[1:5, 1:5]
     border = 1 if is_gradient else 0
     for t in range(len(tiles) * part // parts, len(tiles) * (part + 1) // parts):
-        image, top, left = tiles[t, 0], tiles[t, 1], tiles[t, 2]
+        image = tiles[t, 0]
+        top = tiles[t, 1]
+        left = tiles[t, 2]
         for i in range(border, 6 - border):
             row = top + (i - 1) * dilation
             for j in range(border, 6 - border):
@@ -171,7 +173,9 @@ def _scatter_tiles(
     """Write (4, 4, T, LANES) `outputs`, plus their bias, to the channels of `y` from `first`."""
     _, height, width, _ = y.shape
     for t in range(len(tiles)):
-        image, top, left = tiles[t, 0], tiles[t, 1], tiles[t, 2]
+        image = tiles[t, 0]
+        top = tiles[t, 1]
+        left = tiles[t, 2]
         for i in range(4):
             row = top + i * dilation
             for j in range(4):

@@ -14,5 +14,6 @@ def _powers(count: int) -> np.ndarray:
     return np.vstack([np.vander(_POINTS, count, increasing=True), np.eye(count)[-1]])
 
 
-A, G = _powers(4).T.astype(np.float32, order="C"), _powers(3)
+A = _powers(4).T.astype(np.float32, order="C")
+G = _powers(3)
 B = np.linalg.inv(_powers(6)).T.round(12).astype(np.float32, order="C")

@@ -67,7 +67,8 @@ class _Bytes:
     def take(self, size: int) -> memoryview:
         if size > len(self.rest):
             raise ValueError("it is cut short")
-        taken, self.rest = self.rest[:size], self.rest[size:]
+        taken = self.rest[:size]
+        self.rest = self.rest[size:]
         return taken
 
     def varint(self) -> int:
@@ -82,23 +83,29 @@ class _Bytes:
 
 def _entries(table: bytes, handle: _Bytes) -> Iterator[tuple[bytes, memoryview]]:
     """Yield the keys and values of the block whose offset and size come next in `handle`."""
-    offset, size = handle.varint(), handle.varint()
+    offset = handle.varint()
+    size = handle.varint()
     block = _Bytes(memoryview(table)[offset:]).take(size + 5)
     if masked_crc(block[:-4]) != int.from_bytes(block[-4:], "little"):
         raise ValueError("the checksum of its index is wrong")
     if block[size]:
         raise ValueError("its index is compressed")
     restarts = int.from_bytes(block[size - 4 : size], "little")
-    cursor, key = _Bytes(block[: max(size - 4 * restarts - 4, 0)]), b""
+    cursor = _Bytes(block[: max(size - 4 * restarts - 4, 0)])
+    key = b""
     while cursor.rest:
-        shared, new, length = cursor.varint(), cursor.varint(), cursor.varint()
+        shared = cursor.varint()
+        new = cursor.varint()
+        length = cursor.varint()
         key = (key[:shared] + cursor.take(new))[:_MAX_NAME]
         yield key, cursor.take(length)
 
 
 def _message(content: memoryview) -> tuple[dict[int, int], list[tuple[int, memoryview]]]:
     """Return a protobuf message's numbers by field, and its inner messages with their fields."""
-    cursor, numbers, inner = _Bytes(content), {}, []
+    cursor = _Bytes(content)
+    numbers = {}
+    inner = []
     while cursor.rest:
         field, wire = divmod(cursor.varint(), 8)
         if wire == 2:

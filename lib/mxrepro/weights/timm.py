@@ -71,7 +71,8 @@ def convert_resnet(
 
 
 def _caffe_name(layer: str, units: Callable[[int], Sequence[str]]) -> str | None:
-    if not (found := _LAYER.fullmatch(layer)):
+    found = _LAYER.fullmatch(layer)
+    if not found:
         return {"conv1": "conv1", "bn1": "bn_conv1"}.get(layer)
     stage, index, kind, position, shortcut = found.groups()
     names = units(int(stage) + 1)

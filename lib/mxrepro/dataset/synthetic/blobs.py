@@ -13,11 +13,13 @@ _SIZE = (96, 80)
 def _scene(rng: np.random.RandomState) -> tuple[Image.Image, np.ndarray]:
     """Return a mottled image with one or two bright shapes, and each pixel's shape or 0."""
     mottle = Image.fromarray(rng.randint(20, 110, (5, 5, 3), np.uint8))
-    image, regions = mottle.resize(_SIZE, Image.Resampling.BICUBIC), Image.new("L", _SIZE)
+    image = mottle.resize(_SIZE, Image.Resampling.BICUBIC)
+    regions = Image.new("L", _SIZE)
     for number in range(1, rng.randint(1, 3) + 1):
         sides = rng.randint(22, 46, 2)
         x1, y1 = rng.randint(2, _SIZE - sides - 2).tolist()
-        x2, y2 = x1 + int(sides[0]), y1 + int(sides[1])
+        x2 = x1 + int(sides[0])
+        y2 = y1 + int(sides[1])
         colour = tuple(rng.permutation([rng.randint(200, 256), *rng.randint(60, 256, 2)]).tolist())
         shape = rng.randint(3)
         for pen, fill in ((ImageDraw.Draw(image), colour), (ImageDraw.Draw(regions), number)):

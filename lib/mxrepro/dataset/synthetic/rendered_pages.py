@@ -157,7 +157,8 @@ def _mottle(width: int, height: int, cells: int, rng: np.random.RandomState) -> 
 
 def _barcode(page: Page, rect: Rect) -> None:
     """Draw bars, or a square code of random cells."""
-    width, height = int(rect.width), int(rect.height)
+    width = int(rect.width)
+    height = int(rect.height)
     shape = (1, max(width // page.rng.randint(2, 5), 1))
     if page.rng.rand() < 0.4:
         width = height = min(width, height)

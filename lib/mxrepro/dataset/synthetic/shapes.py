@@ -46,7 +46,8 @@ def _annotation(size: tuple[int, int], objects: list[tuple[str, list[int]]]) -> 
 
 def write_shapes(devkit: Path, counts: Mapping[str, int], seed: int = 0) -> None:
     """Write `<devkit>/VOC2007` with a list of new images for each entry of `counts`."""
-    folder, rng = devkit / "VOC2007", np.random.RandomState(seed)
+    folder = devkit / "VOC2007"
+    rng = np.random.RandomState(seed)
     for name in ("JPEGImages", "Annotations", "ImageSets/Main"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for name, count in counts.items():

@@ -23,9 +23,11 @@ def _rays() -> np.ndarray:
 
 def _distances(rays: np.ndarray, box: np.ndarray) -> np.ndarray:
     """Return how far along each ray a box is hit, or infinity."""
-    origin, ways = turned(-box[:3], -box[6]), turned(rays, -box[6]) + 1e-12
+    origin = turned(-box[:3], -box[6])
+    ways = turned(rays, -box[6]) + 1e-12
     slabs = (np.array([[[-0.5, -1, -0.5]], [[0.5, 0, 0.5]]]) * box[3:6] - origin) / ways
-    enters, leaves = slabs.min(axis=0).max(axis=1), slabs.max(axis=0).min(axis=1)
+    enters = slabs.min(axis=0).max(axis=1)
+    leaves = slabs.max(axis=0).min(axis=1)
     return np.where(enters < leaves, enters, np.inf)
 
 
@@ -57,7 +59,8 @@ def write_streets(root: Path, counts: Mapping[str, int], seed: int = 0) -> None:
         "Tr_velo_to_cam": _AXES,
     }
     calibration = "".join(f"{name}: {' '.join(map(str, m.flat))}\n" for name, m in matrices.items())
-    rng, numbers = np.random.RandomState(seed), iter(range(sum(counts.values())))
+    rng = np.random.RandomState(seed)
+    numbers = iter(range(sum(counts.values())))
     for name, count in counts.items():
         ids = [f"{next(numbers):06d}" for _ in range(count)]
         (root / f"ImageSets/{name}.txt").write_text("".join(f"{i}\n" for i in ids))

@@ -29,9 +29,11 @@ from mxrepro.utils.image import to_tensor
 class PixelLink(PixelLinkPipeline, GluonModel):
     @classmethod
     def start(cls, cfg: EasyDict, train: Sequence[IMDB] = ()) -> tuple[Model, Arrays]:
-        model, source = cls(cfg), pretrained(cfg)
+        model = cls(cfg)
+        source = pretrained(cfg)
         source = source and (adopt_authors(source) or source)
-        network, pixels = PixelLinkNetwork(cfg), "original"
+        network = PixelLinkNetwork(cfg)
+        pixels = "original"
         arrays = random_arrays(shapes_of(network), cfg.seed, xavier=True)
         if source and source.record:
             arrays = keep_what_fits(arrays, source)
@@ -58,7 +60,8 @@ class PixelLink(PixelLinkPipeline, GluonModel):
     def train_inputs(
         self, entries: Sequence[Entry], step: Step, rng: np.random.RandomState
     ) -> Arrays:
-        train, each = self.cfg.TRAIN, []
+        train = self.cfg.TRAIN
+        each = []
         side = -(-train.SIZE // self.cfg.network.STRIDE)
         for entry in entries:
             image, words = augmented(entry.imdb[entry.sample], train, rng)
@@ -69,7 +72,8 @@ class PixelLink(PixelLinkPipeline, GluonModel):
     def learner(
         self, devices: Sequence[mx.Context], weights: Checkpoint, state: Arrays
     ) -> GluonLearner:
-        network, train = PixelLinkNetwork(self.cfg), self.cfg.TRAIN
+        network = PixelLinkNetwork(self.cfg)
+        train = self.cfg.TRAIN
         whole = Part(network, lambda data: [margins(network(data))])
 
         def loss(shard: Arrays, device: mx.Context) -> Losses:

@@ -40,17 +40,21 @@ class PixelLinkNetwork(HybridBlock):
 
     def __init__(self, cfg: EasyDict) -> None:
         super().__init__()
-        network, skipped = cfg.network, cfg.network.STRIDE // 4
+        network = cfg.network
+        skipped = cfg.network.STRIDE // 4
         self.fusion = network.FUSION
         if network.BACKBONE.lower() == "vgg16":
-            self.backbone, wide = VGG16(network.WIDTH), 16 * network.WIDTH
+            self.backbone = VGG16(network.WIDTH)
+            wide = 16 * network.WIDTH
             self.fc6 = nn.Conv2D(wide, 3, 1, 6, 6, activation="relu", in_channels=wide // 2)
             self.fc7 = nn.Conv2D(wide, 1, activation="relu", in_channels=wide)
-            self.taps, widths = VGG_TAPS[skipped:], [*self.backbone.channels[1 + skipped :], wide]
+            self.taps = VGG_TAPS[skipped:]
+            widths = [*self.backbone.channels[1 + skipped :], wide]
         else:
             strides = (2, 4, 8, 16, 32)[skipped:]
             self.backbone = Backbone(network.BACKBONE.lower(), strides, cfg.name)
-            self.taps, widths = tuple(f"stride{s}" for s in strides), self.backbone.channels
+            self.taps = tuple(f"stride{s}" for s in strides)
+            widths = self.backbone.channels
         fused = network.FUSION_CHANNELS
         heads = {"pixel_cls": 2, "pixel_link": 16}
         self.laterals = tuple(heads) if self.fusion == "scores" else ("feature_fuse",)

@@ -28,7 +28,8 @@ def map_targets(words: Words, height: int, width: int, balance: bool = True) -> 
             owner[inside] = number
             covers += inside
     owner[covers > 1] = 0  # Where words overlap is background, which keeps them apart.
-    text, areas = owner > 0, np.bincount(owner.ravel())
+    text = owner > 0
+    areas = np.bincount(owner.ravel())
     weight = text.astype(np.float32)
     if balance and text.any():
         weight[text] = text.sum() / np.count_nonzero(areas[1:]) / areas[owner[text]]

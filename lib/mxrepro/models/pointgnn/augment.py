@@ -16,8 +16,10 @@ def _shift_objects(
 ) -> None:
     """Move each box with its points, in place, to where it covers few others. It may stay."""
     for number, box in enumerate(boxes):
-        own, placed = inside(xyz, box, _GROWTH), box_corners(boxes[:number])
-        others, reach = xyz[~own], box[3:6].sum()
+        own = inside(xyz, box, _GROWTH)
+        placed = box_corners(boxes[:number])
+        others = xyz[~own]
+        reach = box[3:6].sum()
         for x, z in rng.normal(0, spread, (_TRIES, 2)):
             moved = box + np.array([x, 0, z, 0, 0, 0, 0])
             near = others[np.abs(others[:, 2] - moved[2]) < reach]
@@ -34,9 +36,12 @@ def augmented(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Turn the scene, mirror it, and shift its objects."""
     angle = rng.normal(0, np.radians(train.ROTATION))
-    xyz, boxes = turned(points[:, :3], angle), turned_boxes(boxes, angle)
+    xyz = turned(points[:, :3], angle)
+    boxes = turned_boxes(boxes, angle)
     if train.FLIP and rng.rand() < 0.5:
-        xyz[:, 0], boxes[:, 0], boxes[:, 6] = -xyz[:, 0], -boxes[:, 0], np.pi - boxes[:, 6]
+        xyz[:, 0] = -xyz[:, 0]
+        boxes[:, 0] = -boxes[:, 0]
+        boxes[:, 6] = np.pi - boxes[:, 6]
     if train.SHIFT:
         _shift_objects(xyz, boxes, train.SHIFT, rng)
     return np.column_stack([xyz, points[:, 3]]), boxes

@@ -19,7 +19,8 @@ _LATER = {"extract_vertex_features": "edge", "combined_features": "update", "": 
 
 def _path(scope: str) -> str:
     if layer := re.fullmatch(r"layer(\d+)/?(.*)", scope):
-        number, part = int(layer[1]), layer[2]
+        number = int(layer[1])
+        part = layer[2]
         return _FIRST.get(part, scope) if number == 1 else f"rounds.{number - 2}.{_LATER.get(part)}"
     return scope.replace("output/predictor/loc/cls_", "boxes.").replace(
         "output/predictor/cls", "classes"

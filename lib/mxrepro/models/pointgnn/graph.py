@@ -51,13 +51,18 @@ def random_vertices(xyz: np.ndarray, side: float, rng: np.random.RandomState) ->
 
 def radius_edges(senders: np.ndarray, vertices: np.ndarray, radius: float, name: str) -> Edges:
     """Join each vertex to all `senders` within `radius`."""
-    tree, degrees, sources = cKDTree(senders, balanced_tree=False), [np.zeros(1, int)], []
-    done, count, total = 0, max(_PAIRS_AT_ONCE // len(senders), 1), 0
+    tree = cKDTree(senders, balanced_tree=False)
+    degrees = [np.zeros(1, int)]
+    sources = []
+    done = 0
+    count = max(_PAIRS_AT_ONCE // len(senders), 1)
+    total = 0
     # In pieces that grow with what they find, so that too dense a cloud is refused early.
     while done < len(vertices):
         piece = cKDTree(vertices[done : done + count], balanced_tree=False)
         pairs = piece.sparse_distance_matrix(tree, radius, output_type="ndarray")
-        if (total := total + len(pairs)) > MAX_EDGES:
+        total += len(pairs)
+        if total > MAX_EDGES:
             raise DataError(
                 f"{name}: its graph passes the limit of {MAX_EDGES:,} edges within {radius:g} m; "
                 "thin or crop the cloud, or raise TEST.VOXEL and TRAIN.VOXEL"
@@ -72,7 +77,8 @@ def radius_edges(senders: np.ndarray, vertices: np.ndarray, radius: float, name:
 
 def thinned(edges: Edges, most: int, rng: np.random.RandomState) -> Edges:
     """Keep a random `most` of each vertex's edges."""
-    degrees, keep = np.diff(edges.starts), np.ones(len(edges.sources), bool)
+    degrees = np.diff(edges.starts)
+    keep = np.ones(len(edges.sources), bool)
     for vertex in np.flatnonzero(degrees > most):
         keep[edges.starts[vertex] + rng.permutation(degrees[vertex])[most:]] = False
     return Edges(np.r_[0, degrees.clip(max=most).cumsum()], edges.sources[keep])
@@ -91,7 +97,8 @@ def build_graph(
             f"{name}: its graph has {len(chosen):,} vertices, and the limit is {MAX_VERTICES:,}; "
             "crop the cloud, or raise TEST.VOXEL and TRAIN.VOXEL"
         )
-    points, network = points.astype(np.float32), cfg.network
+    points = points.astype(np.float32)
+    network = cfg.network
     vertices = points[chosen, :3]
     jobs = {"point": (points[:, :3], vertices, network.POINT_RADIUS, name)}
     if network.ROUNDS:

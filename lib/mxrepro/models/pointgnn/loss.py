@@ -19,7 +19,9 @@ def vertex_losses(
     train: EasyDict,
 ) -> Losses:
     """The box loss is the mean over the vertices that have a box, and 0 if none has."""
-    (count, classes), labels, device = logits.shape, targets["labels"], logits.context
+    count, classes = logits.shape
+    labels = targets["labels"]
+    device = logits.context
     entropy = -logits.log_softmax().pick(mx.nd.array(labels, device), axis=1).mean()
     boxed = (labels > 0) & (labels < classes - 1)
     own = take_rows(codes.reshape((-1, 7)), np.arange(count) * classes + labels)

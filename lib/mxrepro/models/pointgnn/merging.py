@@ -21,10 +21,13 @@ def merge(candidates: Candidates, test: EasyDict) -> Candidates:
     """Let the best box left take all that overlap it, until none is left."""
     order = np.argsort(-candidates.scores, kind="stable")
     boxes, kinds, scores = (column[order] for column in candidates)
-    corners, left, leaders = box_corners(boxes), np.ones(len(boxes), bool), []
+    corners = box_corners(boxes)
+    left = np.ones(len(boxes), bool)
+    leaders = []
     if not (test.MERGE or test.RESCORE):
         corners = np.trunc(100 * corners)  # Parity (Point-GNN nms.py): whole centimetres.
-    reach, tree = np.hypot(boxes[:, 3], boxes[:, 5]) / 2, cKDTree(boxes[:, 0:3:2])
+    reach = np.hypot(boxes[:, 3], boxes[:, 5]) / 2
+    tree = cKDTree(boxes[:, 0:3:2])
     farthest = reach.max(initial=0)
     for best in range(len(boxes)):
         if not left[best]:
@@ -45,9 +48,11 @@ def merge(candidates: Candidates, test: EasyDict) -> Candidates:
 
 def filled_shares(boxes: np.ndarray, vertices: np.ndarray) -> np.ndarray:
     """Return, for each box, the share of its volume that the vertices inside it span."""
-    shares, tree = np.zeros(len(boxes)), cKDTree(vertices)
+    shares = np.zeros(len(boxes))
+    tree = cKDTree(vertices)
     for number, box in enumerate(boxes):
         local = in_box_axes(vertices[tree.query_ball_point(box[:3], box[3:6].sum())], box)
-        if len(within := local[(np.abs(local) < 0.5).all(axis=1)]):
+        within = local[(np.abs(local) < 0.5).all(axis=1)]
+        if len(within):
             shares[number] = np.ptp(within, axis=0).prod()
     return shares

@@ -35,7 +35,8 @@ _OUTPUTS = ("logits", "codes")
 
 class GraphRunner(Runner):
     def __init__(self, network: PointGNNNetwork, weights: Checkpoint, device: mx.Context) -> None:
-        self.network, self.device = network, device
+        self.network = network
+        self.device = device
         network.collect_params().setattr("grad_req", "null")
         load_weights(network, with_test_arrays(weights.arrays), [device], weights.path)
 
@@ -48,7 +49,8 @@ class GraphRunner(Runner):
 class PointGNN(PointGNNPipeline, GluonModel):
     @classmethod
     def start(cls, cfg: EasyDict, train: Sequence[IMDB] = ()) -> tuple[Model, Arrays]:
-        model, source = cls(cfg, train), pretrained(cfg)
+        model = cls(cfg, train)
+        source = pretrained(cfg)
         arrays = random_arrays(shapes_of(PointGNNNetwork(cfg)), cfg.seed, xavier=True)
         return model, keep_what_fits(arrays, adopt_authors(source) or source) if source else arrays
 

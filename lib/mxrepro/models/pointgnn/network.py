@@ -38,7 +38,8 @@ def _mlp(widths: Sequence[int], linear_end: bool) -> nn.Sequential:
 
 def _largest_message(mlp: nn.Sequential, pool: Pool, senders: Tensor, centres: Tensor) -> Tensor:
     """Return the maximum of `mlp([features, sender - centre])`; `senders` ends in x, y, z."""
-    F, own = _module(senders), (p for layer in mlp for p in (layer.weight, layer.bias))
+    F = _module(senders)
+    own = (p for layer in mlp for p in (layer.weight, layer.bias))
     kernel, bias, *layers, last = (p.var() if F is mx.sym else p.data(senders.context) for p in own)
     sent = F.FullyConnected(senders, kernel, bias, num_hidden=mlp[0].weight.shape[0])
     received = F.dot(centres, kernel.slice_axis(axis=1, begin=-3, end=None), transpose_b=True)
@@ -70,10 +71,13 @@ class PointGNNNetwork(Block):
 
     def __init__(self, cfg: EasyDict) -> None:
         super().__init__()
-        network, width, count = cfg.network, cfg.network.STATE, 2 * len(cfg.dataset.classes) + 2
+        network = cfg.network
+        width = cfg.network.STATE
+        count = 2 * len(cfg.dataset.classes) + 2
         self.point = _mlp([4, *network.POINT_MLP], False)
         self.state = _mlp([network.POINT_MLP[-1], width, width], False)
-        self.rounds, self.boxes = nn.Sequential(), nn.Sequential()
+        self.rounds = nn.Sequential()
+        self.boxes = nn.Sequential()
         self.rounds.add(*(Round(width, network.AUTO_REGISTRATION) for _ in range(network.ROUNDS)))
         self.classes = _mlp([width, HEAD_WIDTH, count], True)
         self.boxes.add(*(_mlp([width, HEAD_WIDTH, HEAD_WIDTH, 7], True) for _ in range(count)))
@@ -88,7 +92,8 @@ class PointGNNNetwork(Block):
             kind: [mx.sym.var(f"{kind}_{name}") for name in ("sources", "targets", "rows")]
             for kind in ("point", "vertex")
         }
-        points, xyz = mx.sym.var("points"), mx.sym.var("vertices")
+        points = mx.sym.var("points")
+        xyz = mx.sym.var("vertices")
         return self._outputs(points, xyz, lambda kind: partial(pool_by_tables, *tables[kind]))
 
     def _outputs(

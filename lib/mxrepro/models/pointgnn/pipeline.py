@@ -29,18 +29,23 @@ from mxrepro.utils.image_file import read_image
 
 logger = logging.getLogger(__name__)
 
-_ROWS, _ABOVE = "{}.txt", "{}_bev.png"
+_ROWS = "{}.txt"
+_ABOVE = "{}_bev.png"
 _LEAST_VISIBLE = 0.6
 
 
 class PointGNNPipeline(Pipeline):
-    input_kind, input_suffixes = "scans", frozenset({".bin"})
-    video_suffixes, convolutional = frozenset(), False
-    default_threshold, scores_are_fractions = 0, False
+    input_kind = "scans"
+    input_suffixes = frozenset({".bin"})
+    video_suffixes = frozenset()
+    convolutional = False
+    default_threshold = 0
+    scores_are_fractions = False
 
     def __init__(self, cfg: EasyDict, train: Sequence[IMDB] = ()) -> None:
         super().__init__(cfg)
-        network, types = self.cfg.network, cfg.dataset.classes
+        network = self.cfg.network
+        types = cfg.dataset.classes
         if network.BOX_SIZES == "auto":
             network.BOX_SIZES = [side for name in types for side in suggest.typical(name, train)]
         if len(network.BOX_SIZES) != 3 * len(types):
@@ -55,7 +60,8 @@ class PointGNNPipeline(Pipeline):
     def read(self, source: Path | np.ndarray) -> Scan:
         if isinstance(source, np.ndarray):
             return to_scan("array", source)
-        if not (scan := read_scan(source)).camera:
+        scan = read_scan(source)
+        if not scan.camera:
             logger.info("%s has no calibration: searching all around the scanner", source)
         return scan
 
@@ -72,7 +78,8 @@ class PointGNNPipeline(Pipeline):
                 bearing = np.arctan2(sample.points[:, 0], sample.points[:, 2], dtype=float)
                 own = np.round(bearing / (np.pi / 2)) % 4 == round(angle / (np.pi / 2))
                 near = points[:, 2] - np.abs(points[:, 0]) > -np.sqrt(2) * self.cfg.network.RADIUS
-                points, own = points[near], own[near]
+                points = points[near]
+                own = own[near]
             if own.any():
                 chosen = graph.central_vertices(points[:, :3], self.cfg.TEST.VOXEL)
                 one = graph.build_graph(points, chosen, self.cfg, sample.id)
@@ -84,7 +91,8 @@ class PointGNNPipeline(Pipeline):
         probability = softmax(outputs["logits"].astype(float), axis=1)
         likely = (probability[:, 1:-1] > 1 / probability.shape[1]) & inputs["own"][:, None]
         rows, views = np.nonzero(likely)
-        vertices, angles = inputs["vertices"][rows], inputs["angles"][rows]
+        vertices = inputs["vertices"][rows]
+        angles = inputs["angles"][rows]
         boxes = turned_boxes(
             self.coder.decode(vertices, views + 1, outputs["codes"][rows, views + 1]), angles
         )

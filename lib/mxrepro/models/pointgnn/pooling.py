@@ -28,7 +28,9 @@ def _first_layer(
 ) -> np.ndarray:
     hidden = np.empty((len(sources), sent.shape[1]), np.float32)
     for edge in range(len(sources)):
-        a, b, out = sent[sources[edge]], received[targets[edge]], hidden[edge]
+        a = sent[sources[edge]]
+        b = received[targets[edge]]
+        out = hidden[edge]
         for c in range(len(out)):
             difference = a[c] - b[c]
             out[c] = np.float32(0) if difference < 0 else difference
@@ -52,11 +54,15 @@ def _keep_largest(messages: np.ndarray, targets: np.ndarray, pooled: np.ndarray)
         best = pooled[targets[row]]
         # Four rows at a time where they share a vertex, which spares most of the stores.
         step = 4 if row + 3 < len(messages) and targets[row + 3] == targets[row] else 1
-        a, b = messages[row], messages[row + step // 4]
-        c, d = messages[row + step // 2], messages[row + step - 1]
+        a = messages[row]
+        b = messages[row + step // 4]
+        c = messages[row + step // 2]
+        d = messages[row + step - 1]
         for k in range(len(best)):
-            first, second = a[k] if a[k] > b[k] else b[k], c[k] if c[k] > d[k] else d[k]
-            largest, before = first if first > second else second, best[k]
+            first = a[k] if a[k] > b[k] else b[k]
+            second = c[k] if c[k] > d[k] else d[k]
+            largest = first if first > second else second
+            before = best[k]
             best[k] = largest if largest > before else before
         row += step
 
@@ -66,9 +72,13 @@ def _keep_winners(
     messages: np.ndarray, targets: np.ndarray, pooled: np.ndarray, first: int, winners: np.ndarray
 ) -> None:
     for row in range(len(messages)):
-        message, best, winner = messages[row], pooled[targets[row]], winners[targets[row]]
+        message = messages[row]
+        best = pooled[targets[row]]
+        winner = winners[targets[row]]
         for c in range(len(best)):
-            value, before, earlier = message[c], best[c], winner[c]
+            value = message[c]
+            before = best[c]
+            earlier = winner[c]
             winner[c] = np.int32(first + row) if value > before else earlier
             best[c] = value if value > before else before
 
@@ -91,7 +101,8 @@ def _back_through_winners(
     to_hidden = np.zeros_like(hidden)
     for vertex in range(len(gradient)):
         for c in range(len(kernel)):
-            g, row = gradient[vertex, c], rows[vertex, c]
+            g = gradient[vertex, c]
+            row = rows[vertex, c]
             if g != 0:
                 _add_scaled(to_kernel[c], g, hidden[row])
                 _add_scaled(to_hidden[row], g, kernel[c])
@@ -109,7 +120,8 @@ class PoolOnCpu(mx.autograd.Function):
 
     def __init__(self, edges: Edges) -> None:
         super().__init__()
-        self.edges, self.learning = edges, mx.autograd.is_recording()
+        self.edges = edges
+        self.learning = mx.autograd.is_recording()
         self.targets = np.repeat(
             np.arange(len(edges.starts) - 1, dtype=np.int32), np.diff(edges.starts)
         )
@@ -122,7 +134,8 @@ class PoolOnCpu(mx.autograd.Function):
 
     def _hidden(self, edges: np.ndarray | slice) -> Iterator[np.ndarray]:
         sent, received, *layers = self.arrays
-        yield (x := _first_layer(sent, received, self.edges.sources[edges], self.targets[edges]))
+        x = _first_layer(sent, received, self.edges.sources[edges], self.targets[edges])
+        yield x
         for kernel, bias in zip(self.transposed, layers[1::2], strict=False):
             x = _add_bias_and_relu(multiply(x, kernel), bias)
             yield x
@@ -138,7 +151,8 @@ class PoolOnCpu(mx.autograd.Function):
             # Many small runs, taken as cores come free, in case one of them is slowed.
             for begin, end in runs:
                 for first in range(begin, end, _CPU_EDGES):
-                    *_, hidden = self._hidden(piece := slice(first, min(first + _CPU_EDGES, end)))
+                    piece = slice(first, min(first + _CPU_EDGES, end))
+                    *_, hidden = self._hidden(piece)
                     found = (
                         multiply(hidden, self.transposed[-1]),
                         self.targets[piece],
@@ -156,9 +170,12 @@ class PoolOnCpu(mx.autograd.Function):
         return mx.nd.array(pooled, inputs[0].context)
 
     def _backward(self, gradient: np.ndarray, vertices: slice, sums: Sequence[np.ndarray]) -> None:
-        gradient, winners, layers = gradient[vertices], self.winners[vertices], self.arrays[2:]
+        gradient = gradient[vertices]
+        winners = self.winners[vertices]
+        layers = self.arrays[2:]
         edges = np.unique(winners[gradient != 0])
-        hidden, rows = list(self._hidden(edges)), np.searchsorted(edges, winners)
+        hidden = list(self._hidden(edges))
+        rows = np.searchsorted(edges, winners)
         back = _back_through_winners(gradient, rows, hidden[-1], layers[-1], sums[-1])
         for n in reversed(range(len(hidden) - 1)):
             back *= hidden[n + 1] > 0
@@ -170,13 +187,12 @@ class PoolOnCpu(mx.autograd.Function):
         _add_rows(sums[1], self.targets[edges], back, np.float32(-1))
 
     def backward(self, to_pooled: mx.nd.NDArray) -> tuple[mx.nd.NDArray, ...]:
-        gradient, sums = to_pooled.asnumpy(), {}
+        gradient = to_pooled.asnumpy()
+        sums = {}
 
         def work(part: int, parts: int) -> None:
-            sums[part], (begin, end) = (
-                list(map(np.zeros_like, self.arrays)),
-                self._share(part, parts),
-            )
+            sums[part] = list(map(np.zeros_like, self.arrays))
+            begin, end = self._share(part, parts)
             for first in range(begin, end, _BACKWARD_VERTICES):
                 self._backward(
                     gradient, slice(first, min(first + _BACKWARD_VERTICES, end)), sums[part]

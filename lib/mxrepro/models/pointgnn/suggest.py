@@ -18,11 +18,13 @@ _PAPER = {"car": [3.88, 1.5, 1.63], "pedestrian": [0.88, 1.77, 0.65], "cyclist":
 
 def typical(name: str, train: Sequence[IMDB]) -> list[float]:
     """Return a type's size as the paper has it, or else its median in `train`."""
-    if (key := class_key(name)) in _PAPER:
+    key = class_key(name)
+    if key in _PAPER:
         return _PAPER[key]
     truths = (imdb.truth(index) for imdb in train for index in range(len(imdb)))
     rows = (row for truth in truths for row in zip(truth.names, truth.boxes, strict=True))
-    if not (sides := [box[3:6] for other, box in rows if class_key(other) == key]):
+    sides = [box[3:6] for other, box in rows if class_key(other) == key]
+    if not sides:
         raise DataError(
             f"dataset.classes: no training frame has a {name!r} to measure; label some, or set "
             "network.BOX_SIZES"
@@ -32,7 +34,8 @@ def typical(name: str, train: Sequence[IMDB]) -> list[float]:
 
 def suggest_settings(train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[str, Any]:
     """Return the quick recipe with its graph scaled to the objects, and with augmentation."""
-    quick, full = load_config(QUICK), load_config("pointgnn/car_auto_T3")
+    quick = load_config(QUICK)
+    full = load_config("pointgnn/car_auto_T3")
     longest = max(max(typical(name, train)) for name in train[0].classes[1:])
     scale = longest / _PAPER["car"][0]
     return {

@@ -16,14 +16,18 @@ class BoxCoder:
 
     def __init__(self, types: Sequence[str], sizes: Sequence[float]) -> None:
         self.types = {class_key(name): number for number, name in enumerate(types)}
-        self.sizes, self.other = np.reshape(sizes, (-1, 3)), 2 * len(types) + 1
+        self.sizes = np.reshape(sizes, (-1, 3))
+        self.other = 2 * len(types) + 1
 
     def targets(self, vertices: np.ndarray, names: Sequence[str], boxes: np.ndarray) -> Arrays:
         """Return (V,) `labels` and (V, 7) `codes`, which are 0 for background and other objects."""
-        labels, codes = np.zeros(len(vertices), int), np.zeros((len(vertices), 7), np.float32)
+        labels = np.zeros(len(vertices), int)
+        codes = np.zeros((len(vertices), 7), np.float32)
         for name, box in zip(names, boxes, strict=True):
-            within, kind = inside(vertices, box), self.types.get(class_key(name))
-            labels[within], codes[within] = self.other, 0
+            within = inside(vertices, box)
+            kind = self.types.get(class_key(name))
+            labels[within] = self.other
+            codes[within] = 0
             if kind is not None:
                 # A box looks the same after half a turn.
                 front, heading = divmod((box[6] + _EIGHTH) % np.pi, 2 * _EIGHTH)
@@ -34,6 +38,7 @@ class BoxCoder:
 
     def decode(self, vertices: np.ndarray, labels: np.ndarray, codes: np.ndarray) -> np.ndarray:
         kinds, front = np.divmod(labels - 1, 2)
-        sizes, headings = self.sizes[kinds], (codes[:, 6] + 2 * front) * _EIGHTH
+        sizes = self.sizes[kinds]
+        headings = (codes[:, 6] + 2 * front) * _EIGHTH
         sides = sizes * np.exp(codes[:, 3:6].clip(-10, 10))
         return np.column_stack([vertices + codes[:, :3] * sizes, sides, headings])

@@ -51,7 +51,8 @@ def encoder_losses(students: Maps, edges: Maps, shard: Arrays, weights: Sequence
     losses = {"StudentLoss": weights[0] * _entropy(students, _BLOCKS, shard)}
     if edges:
         losses["EdgeLoss"] = weights[1] * _entropy(edges, _EDGES, shard)
-    if (count := students[0].shape[1]) > 1:
+    count = students[0].shape[1]
+    if count > 1:
         blocks = (logits.sigmoid().split(count, axis=1) for logits in students)
         gaps = [(a - b).square().mean() for own in blocks for a, b in combinations(own, 2)]
         losses["MimicryLoss"] = weights[2] * mx.nd.add_n(*gaps)

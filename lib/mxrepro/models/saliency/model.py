@@ -33,7 +33,8 @@ logger = logging.getLogger(__name__)
 class MLMSNet(MLMSNetPipeline, GluonModel):
     @classmethod
     def start(cls, cfg: EasyDict, train: Sequence[IMDB] = ()) -> tuple[Model, Arrays]:
-        model, source = cls(cfg), pretrained(cfg)
+        model = cls(cfg)
+        source = pretrained(cfg)
         if not cfg.TRAIN.JOINT and model.stage(cfg.TRAIN.end_epoch - 1) == 0:
             logger.warning(
                 "TRAIN.end_epoch %d ends in stage 1, where the decoder does not fit the encoder: "
@@ -55,7 +56,8 @@ class MLMSNet(MLMSNetPipeline, GluonModel):
 
     @classmethod
     def demo_data(cls, out_dir: Path) -> dict[str, Any]:
-        write_blobs(folder := out_dir / "blobs", {"train": 200, "test": 60})
+        folder = out_dir / "blobs"
+        write_blobs(folder, {"train": 200, "test": 60})
         return {"dataset.dataset_path": str(folder), "dataset.edge_path": str(folder / "edges")}
 
     @classmethod

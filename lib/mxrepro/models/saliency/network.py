@@ -13,7 +13,8 @@ from mxrepro.backbones.zoo import Backbone
 
 BLOCKS = 6
 EDGE_BLOCKS = 3
-_EDGE_CHANNELS, _FED_CHANNELS = 21, 8
+_EDGE_CHANNELS = 21
+_FED_CHANNELS = 8
 
 
 def _conv(inputs: int, outputs: int, size: int = 1, relu: bool = True) -> nn.Conv2D:
@@ -33,7 +34,8 @@ class Student(HybridBlock):
 
     def __init__(self, inputs: int, width: int, size: int, fed: bool, dropout: float) -> None:
         super().__init__()
-        self.first, self.dropout = _conv(inputs, width, size), dropout
+        self.first = _conv(inputs, width, size)
+        self.dropout = dropout
         self.second = _conv(width, width - _FED_CHANNELS * fed, size)
         self.fed = _conv(width + 1, _FED_CHANNELS) if fed else None
         self.head = _conv(width, 1, relu=False)

@@ -20,7 +20,8 @@ from mxrepro.structures.saliency import SaliencyMap
 from mxrepro.utils.image import IMAGENET, to_tensor
 
 STAGES = ("inner0", "inner1", "inner2", "inner3")
-_MAP, _CUTOUT = "{}.png", "{}_cutout.png"
+_MAP = "{}.png"
+_CUTOUT = "{}_cutout.png"
 
 
 class MLMSNetPipeline(Pipeline):

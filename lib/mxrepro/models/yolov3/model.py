@@ -47,7 +47,8 @@ class YOLOv3(YOLOv3Pipeline, GluonModel):
 
     @classmethod
     def start(cls, cfg: EasyDict, train: Sequence[IMDB] = ()) -> tuple[Model, Arrays]:
-        cfg, source = deepcopy(cfg), pretrained(cfg)
+        source = pretrained(cfg)
+        cfg = deepcopy(cfg)
         if cfg.network.STYLE == "auto":
             cfg.network.STYLE = start.style_of(source)
         if source and source.record and cfg.network.ANCHORS == "auto":  # Its heads expect them.
@@ -76,7 +77,8 @@ class YOLOv3(YOLOv3Pipeline, GluonModel):
     def learner(
         self, devices: Sequence[mx.Context], weights: Checkpoint, state: Arrays
     ) -> GluonLearner:
-        network, train = self.network(), self.cfg.TRAIN
+        network = self.network()
+        train = self.cfg.TRAIN
         own = range(0 if network.backbone else darknet.backbone_length(self.layers))
         backbone_layers = ("backbone.", *(f"{kind}{n}." for n in own for kind in ("conv", "bn")))
         whole = Part(network, lambda data: [network(data)])
@@ -105,5 +107,6 @@ class YOLOv3(YOLOv3Pipeline, GluonModel):
                 "train with network.BACKBONE darknet53, or with a network.CFG"
             )
         arrays = tested_weights(network, weights)
-        names, scaling = self.classes[1:], SCALINGS[self.cfg.network.STYLE]
+        names = self.classes[1:]
+        scaling = SCALINGS[self.cfg.network.STYLE]
         write_darknet(stem, self.as_darknet(), arrays, names, scaling)
