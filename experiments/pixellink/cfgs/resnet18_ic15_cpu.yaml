@@ -17,3 +17,10 @@ TRAIN:
   CROP_ASPECT: [0.75, 1.33]
 TEST:
   IMAGE_SIZE: [1280, 720]
+  # A quarter of ICDAR's words are under 16 pixels high, so the images are enlarged.
+  SIZE: [1600, 896]
+  PIXEL_THRESH: 0.7
+  LINK_THRESH: 0.7
+  score_thresh: 0.85
+  MIN_SIDE: 8
+  MIN_AREA: 250
