@@ -86,7 +86,7 @@ class Part:
         changing = self.names & {*trained, *statistics}
         values = {name: self._named[name].data(home).asnumpy() for name in self.names}
         tuned = tune(self._trace(), values, precision, trained, unfolded=changing)
-        if not runtime.is_gpu(home) and precision == "float32":
+        if tuned.suits_winograd(home):
             winograd.rewrite(tuned.graph, winograd.worth_training(tuned.graph, tuned.arrays))
         frozen, self._links, rest = split_frozen(tuned.graph, changing)
         if frozen is not None and not runtime.is_gpu(home):

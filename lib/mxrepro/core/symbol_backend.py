@@ -121,7 +121,7 @@ class SymbolRunner(Runner):
         on_cpu = not runtime.is_gpu(device)
         self.queues_passes = not on_cpu
         tuned = tune(symbol, by_name(weights), precision, cpu_operators=on_cpu)
-        if typical and on_cpu and precision == "float32":
+        if typical and tuned.suits_winograd(device):
             winograd.rewrite(
                 tuned.graph, winograd.worth_testing(tuned.graph, tuned.arrays, typical)
             )
@@ -192,7 +192,7 @@ class SymbolLearner:
         precision = choose_precision(cfg.precision, devices[0])
         unfolded = norms if on_cpu else arrays
         tuned = tune(symbol, arrays, precision, rates, unfolded, cpu_operators=on_cpu)
-        if on_cpu and precision == "float32":
+        if tuned.suits_winograd(devices[0]):
             winograd.rewrite(tuned.graph, winograd.worth_training(tuned.graph, tuned.arrays))
         params = {device: _params_on(device, tuned) for device in devices}
         # Each update copies these from the first device to the others.

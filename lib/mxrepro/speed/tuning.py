@@ -38,6 +38,10 @@ class Tuned(NamedTuple):
         array = mx.nd.array(self.arrays[name], device)
         return mx.nd.amp_cast(array, self.precision) if name in self.lowered else array
 
+    def suits_winograd(self, device: mx.Context) -> bool:
+        """Our Winograd operator runs only on a CPU, and only in float32."""
+        return not runtime.is_gpu(device) and self.precision == "float32"
+
 
 def choose_precision(setting: str, device: mx.Context) -> str:
     """Return `float32`, `bfloat16` or `float16` for a `precision` setting."""
