@@ -109,6 +109,23 @@ def test_a_layer_that_is_applied_twice_gives_the_same():
     np.testing.assert_allclose(runner.forward({"data": data})["out"], expected, 0, 1e-4)
 
 
+def test_gradients_that_are_added_up_over_two_passes_are_twice_those_of_one(any_width):
+    symbol = network(16)
+    arrays = random_arguments(symbol, (1, 16, 9, 11))
+    names = symbol.list_arguments()
+    once = outputs_and_gradients(symbol, arrays, names)[1:]
+    graph = Graph(symbol)
+    winograd.rewrite(graph, winograd.worth_training(graph, arrays))
+    assert "Convolution" not in graph.symbol().tojson()
+    arguments = {name: mx.nd.array(value) for name, value in arrays.items()}
+    sums = {name: mx.nd.zeros(value.shape) for name, value in arrays.items()}
+    executor = graph.symbol().bind(mx.cpu(), arguments, sums, grad_req="add")
+    for _ in range(2):
+        executor.backward(executor.forward(is_train=True))
+    for name, gradient in zip(names, once, strict=True):
+        np.testing.assert_allclose(sums[name].asnumpy(), 2 * gradient, 1e-4, 1e-4, err_msg=name)
+
+
 def test_two_convolutions_in_a_row_need_no_transposition_between_them(any_width):
     block = mx.gluon.nn.HybridSequential()
     block.add(*(mx.gluon.nn.Conv2D(4, 3, padding=1, activation="relu") for _ in range(2)))
