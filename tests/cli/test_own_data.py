@@ -99,7 +99,9 @@ def test_anchors_scale_and_schedule_fit_the_data(run, tmp_path):
     tiny = load_config(tmp_path / "tiny.yaml")
     # 2×2 pixels are 16 at a short side of 320, and reach 20 at 400, which is rounded up.
     assert (tiny.symbol, tiny.SCALES[0][0]) == ("resnet_v1_18_fpn_rcnn", 416)
-    assert tiny.TRAIN.end_epoch < wide.TRAIN.end_epoch < 10 * tiny.TRAIN.end_epoch
+    # The 8 images get the least, 600 updates, in epochs of 16. The 80 images get
+    # 170 × √80 × 320 / 416 = 1,170 updates, in epochs of 160.
+    assert (wide.TRAIN.end_epoch, tiny.TRAIN.end_epoch) == (38, 7)
 
 
 def test_a_rare_class_of_small_objects_decides_the_detector(run, tmp_path):

@@ -35,6 +35,8 @@ _FINEST_PYRAMID_STRIDE = 4
 _PYRAMID_BELOW = 48
 # The input is enlarged until the smallest class has about this length.
 _MIN_LENGTH = 20
+# Times the square root of the number of images. 300 images then train for about 18 core-minutes.
+_UPDATES_PER_ROOT = 170
 _MAX_UPDATES = 60_000
 _MIN_UPDATES = 600
 
@@ -136,7 +138,7 @@ def _spread(sizes: BoxSizes, values: np.ndarray, most: int) -> list[float]:
 
 def _schedule(images: int, short_side: int, chosen: Mapping[str, Any]) -> dict[str, int]:
     """A larger set needs more updates, but fewer passes. A larger input gets fewer, slower ones."""
-    updates = 140 * math.sqrt(images) * min(_SHORT_SIDE / short_side, 1) ** 2
+    updates = _UPDATES_PER_ROOT * math.sqrt(images) * min(_SHORT_SIDE / short_side, 1)
     updates = np.clip(updates, _MIN_UPDATES, _MAX_UPDATES)
     one_pass = 2 * images  # Each image is also mirrored.
     epoch_updates = chosen.get("TRAIN.epoch_updates") or one_pass
