@@ -9,17 +9,26 @@ from mxrepro.utils.lr_scheduler import make_schedule
 from tests.helpers import noise
 
 
-@given(st.integers(0, 2**31))
-def test_zoomed_boxes_stay_on_their_pixels(seed):
+@given(st.integers(0, 2**31), st.sampled_from([1, 2, 3]))
+def test_zoomed_boxes_stay_on_their_pixels(seed, larger):
     image = np.zeros((90, 120, 3), np.uint8)
     image[20:50, 70:110] = 255
+    image = image.repeat(larger, axis=0).repeat(larger, axis=1)
     boxes = np.array([[70.0, 20, 109, 49, 7]])
-    image, boxes = zoom(image, boxes, (0.5, 2), (0, 0, 0), np.random.RandomState(seed))
+    image, boxes = zoom(image, 1 / larger, boxes, (0.5, 2), (0, 0, 0), np.random.RandomState(seed))
     rows, columns = np.nonzero(image[..., 0] > 127)
     assert image.shape == (90, 120, 3)
     assert boxes[0] == pytest.approx(
         [columns.min(), rows.min(), columns.max(), rows.max(), 7], abs=0.6
     )
+
+
+@given(st.integers(0, 2**31))
+def test_zooming_in_on_a_shrunken_image_shows_the_original_pixels(seed):
+    image = noise(60, 40)
+    zoomed, _ = zoom(image, 0.5, np.empty((0, 5)), (2, 2), (0, 0, 0), np.random.RandomState(seed))
+    crops = np.lib.stride_tricks.sliding_window_view(image, (20, 30, 3))
+    assert (crops == zoomed).all(axis=(3, 4, 5)).any()
 
 
 def test_colour_jitter_keeps_grey_grey_and_is_off_at_zero():

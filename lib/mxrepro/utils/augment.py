@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from mxrepro.utils.image import rescale
+
 # A box is dropped when the frame cuts away more than this leaves of it.
 MIN_VISIBLE = 0.4
 _TRIES = 10
@@ -13,30 +15,34 @@ _TRIES = 10
 
 def zoom(
     image: np.ndarray,
+    scale: float,
     boxes: np.ndarray,
     factors: Sequence[float],
     fill: Sequence[float],
     rng: np.random.RandomState,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Enlarge or shrink an image within its own frame, at a random place.
+    """Scale an image by `scale` times a random factor, and put it at a random place in a frame.
 
-    `boxes` is (N, 5), class last. The frame keeps its size so that the network sees few
-    different shapes, each of which costs time to prepare for.
+    The frame is the image at `scale`, so that the network sees few different shapes, each of
+    which costs time to prepare for. `boxes` is (N, 5) in the frame's pixels, class last.
+
+    The pixels are interpolated only once, as a test image's are. A second time would blur them.
+    The network would then take a sharp test image for a shrunken one, and its boxes would be small.
     """
-    size = np.array(image.shape[1::-1])
+    size = np.maximum(np.round(np.multiply(image.shape[1::-1], scale)), 1).astype(int)
     for _ in range(_TRIES):
         factor = math.exp(rng.uniform(*np.log(factors)))
-        offset = rng.uniform(size=2) * size * (1 - factor)
+        offset = np.round(rng.uniform(size=2) * size * (1 - factor))
         edges = (boxes[:, :4] + [0, 0, 1, 1]) * factor + np.tile(offset, 2)
         visible = edges.clip(0, np.tile(size, 2))
         keep = _areas(visible) >= MIN_VISIBLE * _areas(edges)
         if keep.any() or not len(boxes):
             break
     else:
-        return image, boxes
-    # OpenCV maps pixel centres, which lie half a pixel inside the edges.
-    matrix = np.column_stack([np.eye(2) * factor, offset + (factor - 1) / 2])
-    image = cv2.warpAffine(image, matrix, tuple(size.tolist()), borderValue=tuple(fill))
+        return rescale(image, scale), boxes
+    image = rescale(image, scale * factor)
+    shift = np.column_stack([np.eye(2), offset])
+    image = cv2.warpAffine(image, shift, tuple(size.tolist()), borderValue=tuple(fill))
     near = np.minimum(visible[:, :2], size - 1)
     corners = np.hstack([near, np.maximum(visible[:, 2:] - 1, near)])
     return image, np.column_stack([corners, boxes[:, 4]])[keep]

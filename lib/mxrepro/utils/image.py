@@ -33,15 +33,25 @@ def resize(
     im: np.ndarray, target_size: int, max_size: int, stride: int = 0
 ) -> tuple[np.ndarray, float]:
     """Scale (H, W, 3) pixels by `fit_scale` and pad them with black to a multiple of `stride`."""
-    height, width = im.shape[:2]
-    scale = fit_scale(height, width, target_size, max_size)
+    scale = fit_scale(*im.shape[:2], target_size, max_size)
+    return pad_to_multiple(rescale(im, scale), stride), scale
+
+
+def rescale(image: np.ndarray, scale: float) -> np.ndarray:
+    """Scale (H, W, 3) pixels by bilinear interpolation. Each side keeps at least one pixel."""
+    height, width = image.shape[:2]
     # Parity (DCN lib/utils/image.py): sampled by the factor, not by the rounded size.
     fx = max(scale, 1 / width)
     fy = max(scale, 1 / height)
-    im = cv2.resize(im, None, fx=fx, fy=fy, interpolation=cv2.INTER_LINEAR)
-    if stride:
-        im = np.pad(im, ((0, -im.shape[0] % stride), (0, -im.shape[1] % stride), (0, 0)))
-    return im, scale
+    return cv2.resize(image, None, fx=fx, fy=fy, interpolation=cv2.INTER_LINEAR)
+
+
+def pad_to_multiple(image: np.ndarray, stride: int) -> np.ndarray:
+    """Add black pixels below and to the right. A `stride` of 0 adds none."""
+    if not stride:
+        return image
+    height, width = image.shape[:2]
+    return np.pad(image, ((0, -height % stride), (0, -width % stride), (0, 0)))
 
 
 def transform(im: np.ndarray, pixel_means: Sequence[float]) -> np.ndarray:

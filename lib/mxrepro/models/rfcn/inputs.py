@@ -9,7 +9,7 @@ from mxrepro.bbox.bbox_transform import clip_boxes, mirror_boxes
 from mxrepro.rpn.rpn import assign_anchor, assign_pyramid_anchor, labelled_cells
 from mxrepro.structures import Arrays, Sample
 from mxrepro.utils.augment import jitter_colors, zoom
-from mxrepro.utils.image import resize, transform
+from mxrepro.utils.image import pad_to_multiple, resize, transform
 
 MIN_SIDE = 32  # Two cells of the feature map.
 # The ground truth is padded to a multiple of this, so that most images share their shapes.
@@ -38,14 +38,16 @@ def training_inputs(
         image = image[:, ::-1]
         corners = mirror_boxes(corners, image.shape[1])
     short, long = cfg.SCALES[rng.randint(len(cfg.SCALES))]
-    image, scale = resize(image, short, long, cfg.network.IMAGE_STRIDE)
-    corners = clip_boxes(np.round(corners * scale), image.shape)
+    stride = cfg.network.IMAGE_STRIDE
+    pixels, scale = resize(image, short, long, stride)
+    corners = clip_boxes(np.round(corners * scale), pixels.shape)
     boxes = np.column_stack([corners, truth.labels[~truth.difficult]])
-    if cfg.TRAIN.COLOR_JITTER:
-        image = jitter_colors(image, cfg.TRAIN.COLOR_JITTER, rng)
     if cfg.TRAIN.ZOOM != [1, 1]:
-        image, boxes = zoom(image, boxes, cfg.TRAIN.ZOOM, cfg.network.PIXEL_MEANS, rng)
-    return network_inputs(image, scale, cfg) | {"gt_boxes": boxes.astype(np.float32)}
+        pixels, boxes = zoom(image, scale, boxes, cfg.TRAIN.ZOOM, cfg.network.PIXEL_MEANS, rng)
+        pixels = pad_to_multiple(pixels, stride)
+    if cfg.TRAIN.COLOR_JITTER:
+        pixels = jitter_colors(pixels, cfg.TRAIN.COLOR_JITTER, rng)
+    return network_inputs(pixels, scale, cfg) | {"gt_boxes": boxes.astype(np.float32)}
 
 
 def anchor_targets(
