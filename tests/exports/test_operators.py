@@ -54,6 +54,20 @@ def test_deformable_pooling(name):
     close(as_onnx(operator, {"data": c.data[:1], **inputs}), c.out[own])
 
 
+@pytest.mark.parametrize("on_map", [[], [0], [1, 3], [0, 1, 2, 3]])
+def test_deformable_pooling_of_shared_channels_with_rois_off_the_map(on_map):
+    def operator(data, rois, trans):
+        return deformable_pooling(FeatureMap(data, 4), rois, trans, "pool", 3, groups=1)
+
+    rng = np.random.RandomState(0)
+    rois = np.tile([0.0, *[-10_000] * 4], (4, 1))
+    rois[on_map, 1:] = rng.randint(0, 30, (len(on_map), 4)) + np.array([0, 0, 30, 30])
+    inputs = {"data": rng.randn(1, 3, 11, 13), "rois": rois, "trans": rng.randn(4, 2, 7, 7)}
+    arrays = {name: mx.nd.array(value) for name, value in inputs.items()}
+    (expected,) = operator(*map(mx.sym.var, inputs)).eval(**arrays)
+    close(as_onnx(operator, inputs), expected.asnumpy())
+
+
 def test_pooling_keeps_its_digits_on_large_maps_far_from_zero():
     """In float32, this table's corner would be 4e6 with steps of 0.25."""
     rng = np.random.RandomState(0)

@@ -19,7 +19,7 @@ from mxrepro.operator_py import proposal  # noqa: F401  Importing registers the 
 from mxrepro.rpn.generate_anchor import generate_anchors
 from mxrepro.rpn.rpn import assign_pyramid_anchor
 from mxrepro.symbols.fpn import rois_by_level
-from mxrepro.symbols.heads import PyramidHead
+from mxrepro.symbols.heads import PyramidHead, deformable_pooling
 from mxrepro.symbols.resnet import FeatureMap
 from tests.parity.recorded import case, close, recorded, run_operator, with_cpu_operators
 
@@ -145,6 +145,21 @@ def test_our_max_pooling_is_mxnets(seed, height, width):
     ours = run_operator(lambda **x: with_cpu_operators(builtin(**x)), inputs, gradient)
     for found, expected in zip(ours, run_operator(builtin, inputs, gradient), strict=True):
         close(found, expected, 0)
+
+
+@given(st.integers(0, 1000), st.integers(1, 30), st.integers(1, 30))
+def test_our_deformable_pooling_of_shared_channels_is_mxnets(seed, height, width):
+    rng = np.random.RandomState(seed)
+    rois = np.pad(rng.randint(-40, 200, (9, 4)), ((0, 0), (1, 0)))
+    inputs = {"data": rng.randn(1, 5, height, width), "rois": rois, "trans": rng.randn(9, 2, 7, 7)}
+    gradient = rng.randn(9, 5, 7, 7)
+
+    def builtin(data, rois, trans):
+        return deformable_pooling(FeatureMap(data, 4), rois, trans, "pool", 5, groups=1)
+
+    ours = run_operator(lambda **x: with_cpu_operators(builtin(**x)), inputs, gradient)
+    for found, expected in zip(ours, run_operator(builtin, inputs, gradient), strict=True):
+        close(found, expected, 1e-4 * max(np.abs(expected).max(), 1))
 
 
 @pytest.mark.parametrize("name", ["all", "capped", "sigma03", "duplicates", "empty"])

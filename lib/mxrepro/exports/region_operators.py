@@ -96,6 +96,30 @@ def _deformable_convolution(
     return g.Conv(columns.reshape(1, -1, out_height, out_width), kernel.reshape(0, -1, 1, 1))
 
 
+def _pool_shared_channels(
+    g: Builder, a: Attributes, maps: Value, places: Value, seen: Value
+) -> Value:
+    """Average the samples at (P·P, R, S·S, 2) `places`, of which (P·P, 1, R, S·S) are `seen`.
+
+    Most RoIs of a pyramid lie off a level's map, so only those on the map are sampled.
+    """
+    bins = a["pooled_size"]
+    outputs = a["output_dim"]
+    samples = a["sample_per_part"] ** 2
+    count = places.side(1)
+    on_map = g.Greater(g.ReduceMax(seen, [0, 1, 3], keepdims=0), 0.0)
+    # The first RoI is always among them, so that no array is empty.
+    is_first = g.Equal(g.Range(0, g.Squeeze(count), 1), 0)
+    rows = g.NonZero(g.Or(on_map, is_first)).reshape(-1)
+    places = g.Gather(places, rows, axis=1).transpose(1, 0, 2, 3).reshape(1, -1, samples, 2)
+    seen = g.Gather(seen, rows, axis=2).transpose(2, 0, 1, 3).reshape(1, 1, -1, samples)
+    values = _sampled(g, maps, places, _width_and_height(g, maps))
+    means = g.ReduceSum(values * seen, [3]) / g.Max(g.ReduceSum(seen, [3]), 1.0)
+    means = means.reshape(outputs, -1, bins, bins).transpose(1, 0, 2, 3)
+    zeros = g.ConstantOfShape(g.Concat(count, [outputs, bins, bins], axis=0))
+    return g.ScatterND(zeros, rows.reshape(-1, 1), means)
+
+
 def _deformable_psroi_pooling(
     g: Builder, a: Attributes, maps: Value, rois: Value, trans: Value | None = None
 ) -> Value:
@@ -119,10 +143,7 @@ def _deformable_psroi_pooling(
     seen = _both(g, g.GreaterOrEqual(places, -0.5), g.LessOrEqual(places, size - 0.5))
 
     if a["group_size"] == 1:  # All bins read the same channels, and have one pair of offsets.
-        values = _sampled(g, maps, places.reshape(1, -1, samples * samples, 2), size)
-        seen = seen.reshape(1, 1, -1, samples * samples)
-        means = g.ReduceSum(values * seen, [3]) / g.Max(g.ReduceSum(seen, [3]), 1.0)
-        return means.reshape(outputs, bins, bins, count).transpose(3, 0, 1, 2)
+        return _pool_shared_channels(g, a, maps, places, seen)
 
     plane = g.Shape(maps, start=2)
     share = g.Div([outputs], pairs)

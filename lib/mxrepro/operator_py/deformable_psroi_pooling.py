@@ -20,8 +20,23 @@ TRANS_STD = 0.1
 
 
 @jit.kernel(inline="always")
-def _axis(start: float, step: float, size: int, cells: np.ndarray, shares: np.ndarray) -> int:
-    """Note the cells on both sides of each sample that is within the map, and count those."""
+def axis_samples(
+    near: float,
+    side: float,
+    number: int,
+    bins: int,
+    move: float,
+    size: int,
+    cells: np.ndarray,
+    shares: np.ndarray,
+) -> int:
+    """Note the cells on both sides of each sample that is within the map, and count those.
+
+    The samples are those of bin `number`, along one axis of a RoI that starts at `near`.
+    """
+    bin_side = side / np.float32(bins)
+    start = np.float32(number) * bin_side + near + move * np.float32(TRANS_STD) * side
+    step = bin_side / np.float32(SAMPLES)
     count = 0
     for n in range(SAMPLES):
         place = start + np.float32(n) * step
@@ -66,13 +81,11 @@ def _visit(
             image = int(boxes[r, 0])
             w = boxes[r, 3]
             h = boxes[r, 4]
-            bin_w = w / np.float32(bins)
-            bin_h = h / np.float32(bins)
             std = np.float32(TRANS_STD)
-            x = np.float32(j) * bin_w + boxes[r, 1] + trans[r, pair, i, j] * std * w
-            y = np.float32(i) * bin_h + boxes[r, 2] + trans[r, pair + 1, i, j] * std * h
-            columns = _axis(x, bin_w / np.float32(SAMPLES), width, xs, across)
-            rows = _axis(y, bin_h / np.float32(SAMPLES), height, ys, down)
+            move_x = trans[r, pair, i, j]
+            move_y = trans[r, pair + 1, i, j]
+            columns = axis_samples(boxes[r, 1], w, j, bins, move_x, width, xs, across)
+            rows = axis_samples(boxes[r, 2], h, i, bins, move_y, height, ys, down)
             count = max(rows * columns, 1)
             total = 0.0
             slope_x = 0.0
@@ -131,12 +144,17 @@ class DeformablePSROIPooling(NumpyOperator):
                 )
         return [(rois[0], *self.sizes)]
 
-    def _operands(self, data: np.ndarray, rois: np.ndarray, *trans: np.ndarray) -> list[np.ndarray]:
+    def boxes_and_moves(
+        self, data: np.ndarray, rois: np.ndarray, *trans: np.ndarray
+    ) -> list[np.ndarray]:
         corners = scaled_corners(rois, len(data), self.scale) - np.float32(0.5)
         sides = np.maximum(corners[:, 2:] - corners[:, :2], np.float32(0.1))
         moves = trans[0] if trans else np.zeros((len(rois), 2, *self.sizes[1:]), np.float32)
-        boxes = np.hstack([rois[:, :1], corners[:, :2], sides])
-        return [data.reshape(len(data), *self.sizes, *data.shape[2:]), boxes, moves]
+        return [np.hstack([rois[:, :1], corners[:, :2], sides]), moves]
+
+    def _operands(self, data: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
+        by_bin = data.reshape(len(data), *self.sizes, *data.shape[2:])
+        return [by_bin, *self.boxes_and_moves(data, *others)]
 
     def forward(self, *inputs: np.ndarray) -> list[np.ndarray]:
         data, boxes, trans = self._operands(*inputs)

@@ -8,6 +8,7 @@ from mxnet.symbol import Symbol
 from mxrepro.operator_py import (  # noqa: F401  Importing registers each operator.
     deformable_columns,
     deformable_psroi_pooling,
+    deformable_roi_pooling,
     leading_nms,
     psroi_pooling,
     roi_pooling,
@@ -28,10 +29,10 @@ def use_cpu_operators(graph: Graph, arrays: Arrays) -> None:
         inputs = [mx.sym.var(str(number)) for number in range(len(node.inputs))]
         if node.op == "_contrib_PSROIPooling":
             changes[node.name] = _ours("psroi_pooling", node, inputs, *_POOLING, "group_size")[0]
-        elif node.op == "_contrib_DeformablePSROIPooling" and node.attrs["group_size"] != "1":
-            changes[node.name] = _ours(
-                "deformable_psroi_pooling", node, inputs, *_POOLING, "no_trans"
-            )
+        elif node.op == "_contrib_DeformablePSROIPooling":
+            has_one_group = node.attrs["group_size"] == "1"
+            ours = "deformable_roi_pooling" if has_one_group else "deformable_psroi_pooling"
+            changes[node.name] = _ours(ours, node, inputs, *_POOLING, "no_trans")
         elif node.op == "_contrib_box_nms":
             node.attrs["rows"] = node.attrs["__rows_read__"]
             limits = "overlap_thresh", "valid_thresh", "topk", "rows"
