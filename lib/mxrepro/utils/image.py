@@ -33,7 +33,8 @@ def resize(
     im: np.ndarray, target_size: int, max_size: int, stride: int = 0
 ) -> tuple[np.ndarray, float]:
     """Scale (H, W, 3) pixels by `fit_scale` and pad them with black to a multiple of `stride`."""
-    scale = fit_scale(*im.shape[:2], target_size, max_size)
+    height, width = im.shape[:2]
+    scale = fit_scale(height, width, target_size, max_size)
     return pad_to_multiple(rescale(im, scale), stride), scale
 
 
