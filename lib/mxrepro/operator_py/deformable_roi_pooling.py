@@ -17,13 +17,7 @@ from mxrepro.operator_py.deformable_psroi_pooling import (
 )
 from mxrepro.utils import jit
 from mxrepro.utils.parallel import split_over_cores
-
-
-@jit.kernel(inline="always")
-def _add_scaled(target: np.ndarray, source: np.ndarray, weight: float) -> None:
-    factor = np.float32(weight)
-    for channel in range(len(target)):
-        target[channel] += factor * source[channel]
+from mxrepro.utils.vectors import add_scaled
 
 
 @jit.kernel()
@@ -65,11 +59,12 @@ def _visit(
             for v, u, lower, right in np.ndindex(rows, columns, 2, 2):
                 weight_y = (down[v] if lower else 1 - down[v]) / rows
                 weight_x = (across[u] if right else 1 - across[u]) / columns
+                weight = np.float32(weight_y * weight_x)
                 cell = data[image, ys[v, lower], xs[u, right]]
                 if not back:
-                    _add_scaled(line, cell, weight_y * weight_x)
+                    add_scaled(line, weight, cell)
                     continue
-                _add_scaled(to_data[image, ys[v, lower], xs[u, right]], line, weight_y * weight_x)
+                add_scaled(to_data[image, ys[v, lower], xs[u, right]], weight, line)
                 slope = 0.0
                 for channel in range(channels):
                     slope += line[channel] * cell[channel]

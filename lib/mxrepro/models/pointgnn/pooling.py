@@ -16,6 +16,7 @@ from mxrepro.models.pointgnn.graph import Edges
 from mxrepro.utils import jit, runtime
 from mxrepro.utils.matmul import multiply, one_blas_thread
 from mxrepro.utils.parallel import split_over_cores
+from mxrepro.utils.vectors import add_scaled
 
 _CPU_EDGES = 384  # Their messages stay in the cache.
 _RUNS = 64
@@ -84,12 +85,6 @@ def _keep_winners(
 
 
 @jit.kernel()
-def _add_scaled(total: np.ndarray, factor: np.float32, values: np.ndarray) -> None:
-    for n in range(len(total)):
-        total[n] += factor * values[n]
-
-
-@jit.kernel()
 def _back_through_winners(
     gradient: np.ndarray,
     rows: np.ndarray,
@@ -104,15 +99,15 @@ def _back_through_winners(
             g = gradient[vertex, c]
             row = rows[vertex, c]
             if g != 0:
-                _add_scaled(to_kernel[c], g, hidden[row])
-                _add_scaled(to_hidden[row], g, kernel[c])
+                add_scaled(to_kernel[c], g, hidden[row])
+                add_scaled(to_hidden[row], g, kernel[c])
     return to_hidden
 
 
 @jit.kernel()
 def _add_rows(total: np.ndarray, places: np.ndarray, rows: np.ndarray, sign: np.float32) -> None:
     for row in range(len(rows)):
-        _add_scaled(total[places[row]], sign, rows[row])
+        add_scaled(total[places[row]], sign, rows[row])
 
 
 class PoolOnCpu(mx.autograd.Function):
