@@ -121,7 +121,7 @@ class _Writer:
         self._folder = folder
         self._native = model.runner(runtime.devices("")[0], checkpoint)
         self._samples = model.examples()
-        self._inputs = [model.test_inputs(sample) for sample in self._samples]
+        self._inputs = [model.example_inputs(sample) for sample in self._samples]
         self._expected = [self._native.forward(inputs) for inputs in self._inputs]
         self._about: dict[str, Any] = {}
 

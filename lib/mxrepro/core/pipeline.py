@@ -149,6 +149,10 @@ class Pipeline(ABC):
         """Return generated samples of different sizes, on which an export is checked."""
         return [self.read(example_image(500, 375)), self.read(example_image(330, 470))]
 
+    def example_inputs(self, sample: Any) -> Arrays:
+        """Return the part of `test_inputs` that the check of an export needs."""
+        return self.test_inputs(sample)
+
     def drift(self, native: Arrays, exported: Arrays) -> float:
         """Return the largest difference of two graphs' outputs, as a share of their size."""
         shares = []

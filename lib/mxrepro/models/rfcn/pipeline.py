@@ -32,18 +32,20 @@ def _of_scale(arrays: Arrays, number: int) -> Arrays:
 
 
 class _MultiScaleRunner(Runner):
-    def __init__(self, network: Runner, scales: int) -> None:
+    """Runs the network once for each scale in the inputs."""
+
+    def __init__(self, network: Runner) -> None:
         self._network = network
-        self._scales = scales
 
     def start(self, inputs: Arrays) -> Callable[[], Arrays]:
         network = self._network
-        at_once = self._scales if network.queues_passes else 1
+        scales = sum(name.endswith("im_info") for name in inputs)
+        at_once = scales if network.queues_passes else 1
         started = [network.start(_of_scale(inputs, number)) for number in range(at_once)]
 
         def finish() -> Arrays:
             outputs = started[0]()
-            for number in range(1, self._scales):
+            for number in range(1, scales):
                 wait = (
                     started[number]
                     if number < at_once
@@ -75,7 +77,7 @@ class RFCNPipeline(Pipeline):
         return inputs
 
     def sample_runner(self, network: Runner) -> Runner:
-        return _MultiScaleRunner(network, len(self.test_scales))
+        return _MultiScaleRunner(network)
 
     def decode(self, outputs: Arrays, inputs: Arrays, sample: Sample) -> Boxes:
         require_finite(outputs, sample)
@@ -165,6 +167,10 @@ class RFCNPipeline(Pipeline):
 
     def plain_inputs(self, inputs: Arrays) -> Arrays:
         return _of_scale(inputs, 0)
+
+    def example_inputs(self, sample: Sample) -> Arrays:
+        """All scales go through one graph, so the first is enough to check it."""
+        return _of_scale(self.test_inputs(sample), 0)
 
     def drift(self, native: Arrays, exported: Arrays) -> float:
         """Rounding may reorder the RoIs and change a few, so nine tenths are compared in pairs."""
