@@ -150,6 +150,18 @@ def test_a_tilted_word_stays_on_its_pixels(seed):
 
 
 @given(seeds)
+def test_a_crop_on_a_word_holds_most_of_one_that_is_not_ignored(seed):
+    settings = {"SIZE": 100, "CROP_AREA": [0.25, 0.25], "CROP_ASPECT": [1, 1], "CROP_ON_WORD": 1}
+    train = load_config("pixellink/vgg16_4s_ic15", {"TRAIN": settings}).TRAIN
+    truth = words((0, 0, 200, 200), (110, 110, 140, 130), side=1)
+    truth.ignored[0] = True  # Every crop touches this one.
+    sample = Sample("word", np.zeros((200, 200, 3), np.uint8), truth)
+    _, moved = augmented(sample, train, np.random.RandomState(seed))
+    (quad,) = moved.quads[~moved.ignored]
+    assert np.ptp(100 * quad.clip(0, 1), axis=0).prod() >= 0.6 * 30 * 20 - 1e-6
+
+
+@given(seeds)
 def test_a_crop_of_a_banner_is_padded_and_not_stretched(seed):
     settings = {"SIZE": 100, "CROP_AREA": [0.25, 0.25], "CROP_ASPECT": [1, 1]}
     train = load_config("pixellink/vgg16_4s_ic15", {"TRAIN": settings}).TRAIN

@@ -6,15 +6,17 @@ TRAIN:
   optimizer: adamw
   BATCH_IMAGES: 6
   epoch_updates: 500
-  end_epoch: 28
+  end_epoch: 54
   wd: 0.02
   TRUNK_LR_MULT: 0.15
   AVERAGE: 0.998
   keep_epochs: 2
   SIZE: 256
+  ROTATE: 0.1
   TILT: 10
-  CROP_AREA: [0.025, 0.12]
+  CROP_AREA: [0.02, 0.12]
   CROP_ASPECT: [0.75, 1.33]
+  CROP_ON_WORD: 0.8
 TEST:
   IMAGE_SIZE: [1280, 720]
   # A quarter of ICDAR's words are under 16 pixels high, so the images are enlarged.

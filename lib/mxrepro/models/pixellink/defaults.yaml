@@ -16,6 +16,7 @@ TRAIN.ROTATE: {default: 0.5, type: float, min: 0, max: 1, doc: "Probability of a
 TRAIN.TILT: {default: 0, type: float, min: 0, max: 45, doc: "Largest angle, in degrees, of a further random rotation."}
 TRAIN.CROP_AREA: {default: [0.1, 1], type: float, above: 0, max: 1, items: 2, doc: Range of a crop's area as a fraction of the image's area.}
 TRAIN.CROP_ASPECT: {default: [0.5, 2], type: float, min: 0.05, max: 20, items: 2, doc: Range of a crop's aspect ratio (width / height).}
+TRAIN.CROP_ON_WORD: {default: 0, type: float, min: 0, max: 1, doc: "Probability that a crop is placed on a word that is not ignored. Other crops only need to touch any word. It helps with small crops, many of which would have no word to learn from."}
 TRAIN.MIN_SIDE: {default: 10, type: float, min: 0, doc: A word narrower than this in the resized crop is ignored.}
 TRAIN.BALANCE: {default: true, type: bool, doc: "Instance-balanced loss: each word has the same weight, whatever its area."}
 TRAIN.NEGATIVE_RATIO: {default: 3, type: int, min: 1, max: 1000, doc: Number of hard negative pixels mined for each text pixel.}

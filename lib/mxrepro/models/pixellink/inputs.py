@@ -17,6 +17,8 @@ _CROP_ATTEMPTS = 200
 # A crop must cover this share of some word. A word with less than the second share is ignored.
 _MIN_COVERED = 0.1
 _MIN_VISIBLE = 0.2
+# With `TRAIN.CROP_ON_WORD`, a crop must cover this share of a word that is not ignored.
+_MOSTLY_COVERED = 0.6
 
 
 def stretch(image: np.ndarray, size: Sequence[int]) -> np.ndarray:
@@ -37,7 +39,7 @@ def _covered_shares(quads: np.ndarray, crops: np.ndarray) -> np.ndarray:
 
 
 def _random_crop(
-    size: np.ndarray, quads: np.ndarray, train: EasyDict, rng: np.random.RandomState
+    size: np.ndarray, words: Words, train: EasyDict, rng: np.random.RandomState
 ) -> np.ndarray:
     """Return x1, y1, x2, y2 of a crop that covers some word, in an image of that width and height.
 
@@ -51,8 +53,13 @@ def _random_crop(
     fits = (sides <= size).all(axis=1)
     if fits.any():
         crops = crops[fits]
+    if train.CROP_ON_WORD and rng.rand() < train.CROP_ON_WORD:
+        shares = _covered_shares(words.quads[~words.ignored], crops)
+        on_word = (shares >= _MOSTLY_COVERED).any(axis=1)
+        if on_word.any():
+            return crops[on_word.argmax()]
     for crop in crops:
-        if (_covered_shares(quads, crop[None]) >= _MIN_COVERED).any():
+        if (_covered_shares(words.quads, crop[None]) >= _MIN_COVERED).any():
             return crop
     return crops[0]
 
@@ -72,11 +79,14 @@ def _resized_crop(image: np.ndarray, crop: np.ndarray, side: int) -> np.ndarray:
 
 
 def _tilted_crop(image: np.ndarray, tilt: np.ndarray, crop: np.ndarray, side: int) -> np.ndarray:
-    """Return `_resized_crop` of the image after the (2, 3) affine map `tilt`."""
+    """Return `_resized_crop` of the image after the (2, 3) affine map `tilt`.
+
+    The pixels are interpolated only once, so that they are as sharp as a test image's.
+    """
     into_crop = tilt - [[0, 0, crop[0]], [0, 0, crop[1]]]
-    size = (crop[2:] - crop[:2]).tolist()
-    part = cv2.warpAffine(image, into_crop, size, borderValue=cv2.mean(image[::8, ::8]))
-    return cv2.resize(part, (side, side))
+    scales = side / (crop[2:] - crop[:2])
+    into_square = into_crop * scales[:, None]
+    return cv2.warpAffine(image, into_square, (side, side), borderValue=cv2.mean(image[::8, ::8]))
 
 
 def augmented(
@@ -94,7 +104,7 @@ def augmented(
         tilt = cv2.getRotationMatrix2D((size - 1) / 2, rng.uniform(-train.TILT, train.TILT), 1)
         quads = quads @ tilt[:, :2].T + tilt[:, 2]
 
-    crop = _random_crop(size, quads, train, rng)
+    crop = _random_crop(size, Words(quads, sample.truth.ignored), train, rng)
     shares = _covered_shares(quads, crop[None])[0]
     visible = shares > 0
     quads = (quads[visible] - crop[:2]) / (crop[2:] - crop[:2])
