@@ -1,4 +1,4 @@
-# A dilated ResNet-50 for a CPU: ten passes over 4,011 images, in about six hours of one core.
+# A dilated ResNet-50 for a CPU: eight passes over 4,011 images.
 base: rfcn/resnet18_voc07_quick
 symbol: resnet_v1_50_rfcn
 SCALES: [384, 640]
@@ -10,7 +10,7 @@ dataset:
   test_image_set: 2007_minival
 TRAIN:
   optimizer: adamw
-  end_epoch: 5
+  end_epoch: 4
   lr: 0.0003
   warmup_lr: 0.00001
   warmup_step: 300
