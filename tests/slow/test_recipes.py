@@ -47,7 +47,7 @@ def exports(recipe):
         flags["darknet"] = ["--format=darknet"]
     if len(np.shape(RECIPES[recipe].get("TEST_SCALES"))) == 2:
         # All six of FPN's scales take minutes for each image. The test of `predict` runs them.
-        two_scales = f"--set=TEST_SCALES={RECIPES[recipe].TEST_SCALES[:2]}"
+        two_scales = f"--set=TEST_SCALES={json.dumps(RECIPES[recipe].TEST_SCALES[:2])}"
         flags = {name: [*own, two_scales] for name, own in flags.items()}
     return flags
 
