@@ -52,7 +52,15 @@ def exports(recipe):
     return flags
 
 
-def data_settings(recipe, generated):
+def streets_of(name, generated, folder):
+    """Copy the generated streets into `folder`, with each car labelled as the class `name`."""
+    streets = shutil.copytree(generated / "pointgnn", folder / "streets")
+    for path in streets.glob("training/label_2/*.txt"):
+        path.write_text(path.read_text().replace("Car", name))
+    return streets
+
+
+def data_settings(recipe, generated, folder):
     """Point the recipe at generated data, and keep its number of classes."""
     model = model_of(recipe)
     if model in ("rfcn", "yolov3"):
@@ -69,7 +77,8 @@ def data_settings(recipe, generated):
         "dataset__test_image_set": "test",
     }
     if model == "pointgnn":
-        settings["TRAIN__KEEP_EMPTY"] = True  # The generated streets may lack the recipe's classes.
+        first_class = RECIPES[recipe].dataset.classes[0]
+        settings["dataset__dataset_path"] = streets_of(first_class, generated, folder)
     if RECIPES[recipe].dataset.get("edge_path"):
         settings["dataset__edge_path"] = generated / "saliency/edges"
         settings["dataset__edge_set"] = "train"
@@ -101,7 +110,7 @@ def run_folder(recipe, generated, tmp_path_factory):
         TRAIN__epoch_updates=1,
         TRAIN__end_epoch=1,
         TEST__test_epoch="auto",
-        **data_settings(recipe, generated),
+        **data_settings(recipe, generated, folder),
     )
     if "BATCH_PARTS" in RECIPES[recipe].TRAIN:
         flags += sets(TRAIN__BATCH_PARTS=1)
