@@ -2,6 +2,7 @@ import pytest
 
 import bench
 from benchmarks.timing import Options
+from mxrepro.utils import processor
 
 RFCN = [
     "symbol=resnet_v1_18_rfcn",
@@ -10,7 +11,7 @@ RFCN = [
     "TRAIN.RPN_POST_NMS_TOP_N=16",
 ]
 YOLO = ["TRAIN={SIZES: 64, BATCH_IMAGES: 2}", "TEST.SIZE=64"]
-# The others take R-FCN's settings, if only for the yardstick.
+# The others take R-FCN's settings, if only for the reference job.
 SMALL = {"yolov3-test": YOLO, "yolov3-train": YOLO, "pixellink-test": ["network.WIDTH=2"]}
 SMALL["saliency-test"] = ["network.WIDTH=2", "SIZE=32", "network.CHANNELS=[9, 9, 9, 9, 9, 9]"]
 SMALL |= dict.fromkeys(
@@ -34,6 +35,8 @@ LONG += [name for name in bench.BFLOAT16 if name != "bf16-test"]
     ],
 )
 def test_each_benchmark_runs(name, request):
+    if name == "bf16-gradients" and not processor.runs_bfloat16():
+        pytest.skip("needs AVX-512")
     data = request.getfixturevalue("shared") if name in bench.NEED_DATA else None
     figures = bench.BENCHES[name](Options(1, SMALL.get(name, RFCN), data))
     headlines = {
