@@ -22,7 +22,7 @@ from benchmarks import (
 )
 from benchmarks.table import table
 from benchmarks.timing import Figures, Options
-from mxrepro.utils import runtime
+from mxrepro.utils import processor, runtime
 
 BFLOAT16: dict[str, Callable[[Options], Figures]] = {
     "bf16-train": partial(precision.bench_train, "rfcn"),
@@ -58,6 +58,18 @@ BENCHES: dict[str, Callable[[Options], Figures]] = {
 NEED_DATA = (*BFLOAT16, "commands", "pixellink-decode", "pointgnn", "saliency")
 
 
+def missing_requirement(name: str, options: Options) -> str | None:
+    """Return what a benchmark needs and does not have here, if there is such a thing."""
+    if name in BFLOAT16 and not processor.runs_bfloat16():
+        # The models would fall back to float32, and be timed against themselves.
+        return "a processor with AVX-512"
+    if name in NEED_DATA and not options.data.is_dir():
+        return "--data"
+    if name == "saliency" and not options.peer:
+        return "--peer"
+    return None
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=BENCHES, help="run one benchmark")
@@ -79,10 +91,11 @@ def main() -> None:
             print(line, flush=True)
         return
     for name in [args.only] if args.only else BENCHES:
-        if name in NEED_DATA and not args.data.is_dir():
-            print(name, "not run: it needs --data", flush=True)
-        elif name == "saliency" and not args.peer:
-            print(name, "not run: it needs --peer", flush=True)
+        missing = missing_requirement(name, options)
+        if missing and args.only:
+            raise SystemExit(f"{name} not run: it needs {missing}")
+        if missing:
+            print(f"{name} not run: it needs {missing}", flush=True)
         elif args.only:
             runtime.start()
             figures = BENCHES[name](options)

@@ -48,3 +48,11 @@ def test_each_benchmark_runs(name, request):
         "random, batch, bfloat16",
     }
     assert headlines & figures.keys() and min(figures.values()) > 0
+
+
+@pytest.mark.parametrize("name", bench.BFLOAT16)
+def test_bfloat16_is_not_timed_on_a_processor_that_would_run_float32(name, monkeypatch, tmp_path):
+    monkeypatch.setattr(processor, "flags", lambda: frozenset({"avx2"}))
+    monkeypatch.setattr("sys.argv", ["bench.py", "--only", name, "--data", str(tmp_path)])
+    with pytest.raises(SystemExit, match="not run: it needs a processor with AVX-512"):
+        bench.main()

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.rfcn import RECORDED_YARDSTICK, yardstick
+from benchmarks.rfcn import RECORDED_REFERENCE_JOB, reference_job
 from benchmarks.timing import Figures, Options, make_sample, race, race_bare_network
 
 RECIPE = "pixellink/vgg16_4s_ic15"
@@ -17,7 +17,7 @@ def bench_test(options: Options) -> Figures:
 
 
 def bench_decode(options: Options) -> Figures:
-    """From the recorded score maps to boxes. The authors' times are scaled by the yardstick."""
+    """From the recorded score maps to boxes. The reference job scales the authors' times."""
     from mxrepro.models.pixellink.decoding import fit_rectangles, group_pixels
 
     def decode(scores: np.ndarray, size: tuple[int, int], threshold: float) -> None:
@@ -35,11 +35,10 @@ def bench_decode(options: Options) -> Figures:
                 percent / 100,
             )
             cases[f"{path.stem[11:]} at 0.{percent}"] = run, case[f"seconds_t{percent}"].sum()
-    seconds = race(
-        3, ours=lambda: [run() for run, _ in cases.values()], yardstick=yardstick(options.overrides)
-    )
-    figures = {"yardstick, s": seconds["yardstick, s"]}
-    scale = seconds["yardstick, s"] / RECORDED_YARDSTICK
+    reference = reference_job(options.overrides)
+    seconds = race(3, ours=lambda: [run() for run, _ in cases.values()], reference=reference)
+    figures = {"reference, s": seconds["reference, s"]}
+    scale = seconds["reference, s"] / RECORDED_REFERENCE_JOB
     for name, (run, recorded) in cases.items():
         ours = float(np.median(timeit.repeat(run, number=1, repeat=10 * options.rounds)))
         figures |= {f"{name}, ms": 1000 * ours, f"{name}, speed-up": recorded * scale / ours}

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import cycle
 from pathlib import Path
 
-from benchmarks.rfcn import RECORDED_YARDSTICK, yardstick
+from benchmarks.rfcn import RECORDED_REFERENCE_JOB, reference_job
 from benchmarks.timing import Figures, Options, peak_gigabytes, race
 from mxrepro.api.predicting import Predictor, open_model
 from mxrepro.checkpoint.file import Checkpoint
@@ -37,15 +37,15 @@ def bench_frames(options: Options) -> Figures:
     frames = scans(options)
     for frame in frames:
         predictors["T3"].predict(frame)
-    figures = {"peak GB": peak_gigabytes()}  # Before the yardstick takes its own.
+    figures = {"peak GB": peak_gigabytes()}  # Before the reference job takes its own.
 
     def predict(name: str, turns: cycle) -> None:
         predictors[name].predict(next(turns))
 
     rivals = {name: partial(predict, name, cycle(frames)) for name in predictors}
-    times = race(len(frames), **rivals, yardstick=yardstick(options.overrides))
-    scale = times["yardstick, s"] / RECORDED_YARDSTICK
+    times = race(len(frames), **rivals, reference=reference_job(options.overrides))
+    scale = times["reference, s"] / RECORDED_REFERENCE_JOB
     for name, recorded in RECORDED.items():
         figures[f"{name}, s"] = times[f"{name}, s"]
         figures[f"{name} speed-up"] = recorded * scale / times[f"{name}, s"]
-    return figures | {"yardstick, s": times["yardstick, s"]}
+    return figures | {"reference, s": times["reference, s"]}

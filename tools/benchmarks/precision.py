@@ -168,10 +168,6 @@ def bench_gradients(options: Options) -> Figures:
 
     from mxrepro.speed.graph import Graph
     from mxrepro.speed.tuning import tune
-    from mxrepro.utils import processor
-
-    if not processor.runs_bfloat16():
-        raise SystemExit("bf16-gradients: this processor has no AVX-512; run it on one that has")
 
     def gradients(symbol: Any, arrays: Arrays, precision: str) -> list[np.ndarray]:
         names = [name for name in arrays if name.startswith(("res4", "res5"))]

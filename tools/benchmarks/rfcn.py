@@ -21,8 +21,8 @@ from mxrepro.utils.memory import resident_bytes
 
 RECIPE = "rfcn/resnet_v1_101_voc0712_rfcn_end2end_ohem"
 _DEFORMABLE = "symbol=resnet_v1_101_rfcn_dcn"
-# The yardstick's time on the machine where the other programs' times were recorded.
-RECORDED_YARDSTICK = 1.58
+# The reference job's time on the machine where the other programs' times were recorded.
+RECORDED_REFERENCE_JOB = 1.58
 
 
 def stock_module(
@@ -38,7 +38,7 @@ def stock_module(
     return module, mx.io.DataBatch([mx.nd.array(x) for x in inputs.values()])
 
 
-def yardstick(overrides: list[str]) -> Callable[[], None]:
+def reference_job(overrides: list[str]) -> Callable[[], None]:
     """Return a pass through the convolutions alone, on a stock inference Module."""
     import mxnet as mx
 
@@ -52,21 +52,21 @@ def yardstick(overrides: list[str]) -> Callable[[], None]:
 
 
 def bench_test(options: Options) -> Figures:
-    """From a JPEG file to detections, against the yardstick."""
+    """From a JPEG file to detections, against the reference job."""
     model, weights = make_model(RECIPE, options.overrides)
     predictor = Predictor(model.cfg, weights)
-    bare = yardstick(options.overrides)
+    bare = reference_job(options.overrides)
     with tempfile.NamedTemporaryFile(suffix=".jpg") as file:
         Image.fromarray(make_sample(300, 500).image).save(file.name)
-        return race(2 * options.rounds, ours=lambda: predictor.predict(file.name), yardstick=bare)
+        return race(2 * options.rounds, ours=lambda: predictor.predict(file.name), reference=bare)
 
 
 def bench_exports(options: Options) -> Figures:
-    """Each kind of export, from a JPEG file to detections, as a share of the yardstick's time."""
+    """Each kind of export, from a JPEG file to detections, against the reference job."""
     model, weights = make_model(RECIPE, options.overrides)
     figures: Figures = {}
     sample = make_sample(300, 500)
-    bare = yardstick(options.overrides)
+    bare = reference_job(options.overrides)
     with tempfile.TemporaryDirectory() as place:
         photo = f"{place}/photo.jpg"
         Image.fromarray(sample.image).save(photo)
@@ -81,9 +81,9 @@ def bench_exports(options: Options) -> Figures:
                 folder = Path(place, name)
                 export(model.cfg, weights, name, folder)
             ours = partial(load(folder).predict, photo)
-            times = race(2 * options.rounds, ours=ours, yardstick=bare)
+            times = race(2 * options.rounds, ours=ours, reference=bare)
             figures |= {f"{name}, s": times["ours, s"], f"{name} ratio": times["time ratio"]}
-    return figures | {"yardstick, s": times["yardstick, s"]}
+    return figures | {"reference, s": times["reference, s"]}
 
 
 def bench_train(options: Options) -> Figures:

@@ -62,7 +62,7 @@ def table(options: Options) -> Iterator[str]:
     yield row(
         "R-FCN, ResNet-101, 600×1000",
         own["ours, s"],
-        own["speed-up"] * RECORDED_RFCN / rfcn.RECORDED_YARDSTICK,
+        own["speed-up"] * RECORDED_RFCN / rfcn.RECORDED_REFERENCE_JOB,
         "Deformable-ConvNets' fastest CPU build: **recorded** and scaled",
         *on_images(rfcn.RECIPE, 300, 500),
     )
