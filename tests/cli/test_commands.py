@@ -71,7 +71,7 @@ def test_the_originals_yaml_trains_and_tests(shared, shapes, run, tmp_path):
     cfg = shared / LEGACY_YAML
     run("train-test", "--cfg", cfg, *small).fails_with("TEST.test_epoch is 7")
     result = run("train-test", "--cfg", cfg, *small, *sets(TEST__test_epoch=1))
-    assert result.status == 0 and "4 updates, each on 4 samples" in result.out
+    assert result.status == 0 and "4 updates, with a batch size of 4" in result.out
     assert (tmp_path / cfg.stem / "2007_val_2007_train/rfcn_voc-0001.params").exists()
 
 

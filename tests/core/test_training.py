@@ -237,7 +237,8 @@ def test_validation_keeps_the_best_epoch_and_changes_no_weight(recipe, trained, 
 
 def test_four_gpus_on_a_cpu_still_sum_four_pictures(recipe, run):
     result = run("train", "--cfg", recipe, "--set", "gpus='0,1,2,3'")
-    assert "running on the CPU" in result.err and "3 updates, each on 4 samples" in result.out
+    assert "running on the CPU" in result.err
+    assert "3 updates, with a batch size of 4" in result.out
 
 
 def test_aspect_groups_are_mixed_through_the_epoch_but_not_within_an_update():

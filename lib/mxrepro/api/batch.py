@@ -66,7 +66,8 @@ def predict_files(
             except (DataError, NotFiniteError) as error:
                 errors.append(str(error))
                 writer.add_line(file, {"error": str(error)})
-    logger.info("Wrote %s and the files of %d inputs", lines_path, len(plan.files) - len(errors))
+    done = len(plan.files) - len(errors)
+    logger.info("Inputs done: %d. The results are in %s and the files beside it", done, lines_path)
     if len(errors) > 1:
         raise DataError(f"{errors[0]} (and {len(errors) - 1} more, listed in {PREDICTIONS_FILE})")
     if errors:

@@ -102,7 +102,7 @@ def train(
         training_data = start.training_data
         del start  # The learner has its own copy of the weights.
         logger.info(
-            "Training on %s%s: %d epochs of %d updates, each on %d samples",
+            "Training on %s%s: %d epochs of %d updates, with a batch size of %d",
             ", ".join(map(str, devices)),
             f", as one of {team.size} workers" if team.size > 1 else "",
             cfg.TRAIN.end_epoch,

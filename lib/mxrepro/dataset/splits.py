@@ -118,7 +118,7 @@ def split(layout: Layout, classes: Mapping[str, Collection[str]], seed: int) -> 
         chosen += _labelled(layout, _sibling_of_train(layout, chosen, classes), classes)
     sets = _final_sets(layout, chosen, list(classes))
     if "test" in sets and sets["train"].ids:
-        logger.info("The split is that of the lists or folders in %s", layout.root)
+        logger.info("Using the training and test sets that %s already has", layout.root)
         return sets
     logger.info("%s names no test set: drawing one from seed %d", layout.root, seed)
     ids = sets["train"].ids or list(classes)

@@ -58,7 +58,7 @@ def suggest_settings(train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[s
         )
     sizes = _sizes(train, scales)
     _, length = sizes.smallest_class()
-    logger.info("Input: a short side of %d, at which that is %d pixels", scales[0], length)
+    logger.info("Input: a short side of %d, where a quarter are under %d pixels", scales[0], length)
 
     ratios = _spread(sizes, (sizes.sides[:, 1] / sizes.sides[:, 0]).clip(0.1, 10), most=4)
     if settings["base"] == _RECIPES["fpn_rcnn"]:
@@ -67,7 +67,7 @@ def suggest_settings(train: Sequence[IMDB], chosen: Mapping[str, Any]) -> dict[s
         anchor_scales = [round(first, 1), round(first * math.sqrt(2), 1)]
     else:
         anchor_scales = _spread(sizes, (sizes.lengths / _STRIDE).clip(1, 64), most=5)
-    logger.info("Anchors: scales %s and ratios %s, to span each class", anchor_scales, ratios)
+    logger.info("Anchors: scales %s and ratios %s, to fit every class", anchor_scales, ratios)
     return {
         **settings,
         "SCALES": list(scales),
