@@ -6,7 +6,9 @@ import render_pages
 from mxrepro.config import load_config
 from mxrepro.dataset import open_training_sets
 from mxrepro.dataset.synthetic import rendered_pages
-from mxrepro.dataset.synthetic.rendered_pages import LAYOUTS, Layout, Page, render_page
+from mxrepro.dataset.synthetic.page_canvas import Page
+from mxrepro.dataset.synthetic.page_layouts import LAYOUTS, Layout
+from mxrepro.dataset.synthetic.rendered_pages import render_page
 from mxrepro.dataset.synthetic.rendered_text import find_fonts
 from mxrepro.dataset.synthetic.rendered_words import write_words
 from tests.helpers import write
