@@ -43,6 +43,26 @@ TINY = {
         "TRAIN.STAGE_EPOCHS": [1, 1, 1],
     },
 }
+DARKNET_CFG = """[net]
+width=64
+height=32
+[convolutional]
+filters=4
+size=3
+pad=1
+batch_normalize=1
+activation=leaky
+[maxpool]
+size=2
+stride=2
+[convolutional]
+filters=7
+activation=linear
+[yolo]
+mask=1
+anchors=1,2, 30,20
+classes=2
+"""
 
 
 def write_tiny_sets(folder):
