@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from mxrepro.api.library import export, test, train
     from mxrepro.api.registering import register
 
-__version__ = "0.5.1"
+__version__ = "0.5.2"
 __all__ = ["export", "load", "register", "test", "train"]
 
 sys.meta_path.insert(0, BeforeMXNet)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -52,7 +53,11 @@ def test_earlier_results_are_moved_aside_and_a_copy_has_its_own(model, run, tmp_
         scores = folder / project.results.name / "scores.json"
         assert scores.read_bytes() == last_epoch["scores.json"]
     own_recipe = copy / project.train_set / "config.yaml"
-    assert run("train", "--cfg", own_recipe, "--resume", "--set=TRAIN.end_epoch=3").status == 0
+    resumed = run("train", "--cfg", own_recipe, "--resume", "--set=TRAIN.end_epoch=3")
+    assert resumed.status == 0
+    # A copy has another folder and name, but only a change to the training is worth a warning.
+    changed = re.findall(r"(\S+) was .* and is now", resumed.out + resumed.err)
+    assert changed == ["TRAIN.end_epoch"]
     assert own_recipe.with_name("m-0003.params").exists()
     assert contents(project.root) == original
 

@@ -12,6 +12,9 @@ from mxrepro.errors import DataError
 
 logger = logging.getLogger(__name__)
 
+# These say where a run lies and where it goes on. They do not change what it learns.
+_POSITION_KEYS = ("name", "output_path", "TRAIN.RESUME", "TRAIN.begin_epoch")
+
 
 def resume_position(
     cfg: EasyDict, checkpoint: Checkpoint, saved_at: Position, updates_per_epoch: int
@@ -19,7 +22,7 @@ def resume_position(
     """Return where the run goes on, and warn of every setting that has changed."""
     logger.info('Resuming from "%s"', checkpoint.path)
     for key, (value, stored) in differences(cfg, checkpoint).items():
-        if key not in ("TRAIN.RESUME", "TRAIN.begin_epoch"):
+        if key not in _POSITION_KEYS:
             logger.warning("%s was %r and is now %r", key, stored, value)
     before = checkpoint.record.updates_per_epoch if checkpoint.record else updates_per_epoch
     if before != updates_per_epoch:
